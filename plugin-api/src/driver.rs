@@ -1,0 +1,86 @@
+//! The traits that a driver implements.
+
+use crate::{
+    Cell, Error, Info, Load, Manifest, Outcome, Result, Routine, Schema, Sink, Statement, Table, TableQuery,
+    Target,
+};
+
+/// One engine. The host makes a single instance at start-up.
+pub trait Driver: Send + Sync {
+    /// Describes the driver. It runs at every start-up, so it must be quick and do no I/O.
+    fn manifest(&self) -> Manifest;
+
+    /// Opens one connection. The host pools them.
+    fn connect(&self, target: &Target) -> Result<Box<dyn Connection>>;
+}
+
+/// One session with the engine, used by one thread at a time.
+pub trait Connection: Send {
+    /// Runs a statement, and sends its rows to `sink` until that says stop.
+    ///
+    /// The engine itself must enforce [`Mode`](crate::Mode), whatever the text says. Outside a
+    /// transaction the statement must leave no state that the next one can see.
+    fn run(&mut self, statement: &Statement<'_>, sink: &mut dyn Sink) -> Result<Outcome>;
+
+    /// Makes the object through which another thread stops this connection's statement.
+    fn canceller(&self) -> Box<dyn Cancel>;
+
+    /// Reads the catalog. Data rules rest on this being true.
+    fn tables(&mut self, query: &TableQuery) -> Result<Vec<Table>>;
+
+    /// Whether the connection can run another statement. The host asks before each reuse, and drops
+    /// one that cannot. It should not cost a round trip.
+    fn is_usable(&mut self) -> bool {
+        true
+    }
+
+    /// Lists the schemas. Without it, the host lists those that hold a table.
+    fn schemas(&mut self) -> Result<Vec<Schema>> {
+        Err(Error::unsupported("listing schemas"))
+    }
+
+    /// Describes the server and the account.
+    fn info(&mut self) -> Result<Info> {
+        Ok(Info::default())
+    }
+
+    /// Finds every routine, in any schema, that a function or operator of one of these names could
+    /// run. Needed by an engine that has stored functions.
+    fn routines(&mut self, _names: &[String]) -> Result<Vec<Routine>> {
+        Ok(Vec::new())
+    }
+
+    /// Opens a writable transaction. Needed for [`Capability::Write`](crate::Capability::Write).
+    fn begin(&mut self) -> Result<()> {
+        Err(Error::unsupported("transactions"))
+    }
+
+    /// Commits the transaction. An error of kind `Connection` means that the outcome is unknown.
+    fn commit(&mut self) -> Result<()> {
+        Err(Error::unsupported("transactions"))
+    }
+
+    /// Rolls the transaction back. It fails if any change could not be undone.
+    fn rollback(&mut self) -> Result<()> {
+        Err(Error::unsupported("transactions"))
+    }
+
+    /// Inserts rows by the engine's fastest path: all of them or none. `cells` holds the rows end
+    /// to end. Needed for [`Capability::BulkLoad`](crate::Capability::BulkLoad).
+    fn load(&mut self, _load: &Load, _cells: &[Cell<'_>]) -> Result<()> {
+        Err(Error::unsupported("bulk loading"))
+    }
+}
+
+/// Stops whatever its connection is running.
+pub trait Cancel: Send + Sync {
+    /// Asks the engine to stop. The host may call it several times, also when nothing runs, and
+    /// never reuses the connection afterwards.
+    fn cancel(&self);
+}
+
+impl<F: Fn() + Send + Sync> Cancel for F {
+    fn cancel(&self) {
+        self();
+    }
+}
