@@ -1,0 +1,340 @@
+//! Reads the catalog, from `information_schema`.
+
+use std::collections::HashMap;
+
+use sqldock_plugin_api::{
+    Cell, Column, Constraint, ConstraintKind, Detail, Family, Index, Info, Name, Result, Routine, Row, Rows,
+    Schema, Table, TableKind, TableQuery, Trigger,
+};
+
+use crate::{connection::Session, values::write_literal};
+
+const SYSTEM_SCHEMAS: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
+const TABLES: &str = "SELECT table_schema, table_name, table_type, engine, table_comment, table_rows, \
+    data_length + index_length FROM information_schema.tables";
+const COLUMNS: &str = "SELECT table_schema, table_name, column_name, column_type, data_type, is_nullable, \
+    column_default, extra, column_comment, generation_expression, privileges, column_key, ordinal_position \
+    FROM information_schema.columns";
+
+fn literal(text: &str) -> String {
+    let mut out = Vec::new();
+    write_literal(&Cell::text(text), &mut out);
+    String::from_utf8_lossy(&out).into_owned()
+}
+
+fn quote(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+pub fn tables(session: &mut Session, query: &TableQuery) -> Result<Vec<Table>> {
+    if let Some(name) = &query.named {
+        return Ok(named(session, name, query.detail)?.into_iter().collect());
+    }
+    let schema =
+        query.schema.as_deref().map(|schema| if schema.is_empty() { session.database() } else { schema });
+    let mut filter = match schema.filter(|schema| !schema.is_empty()) {
+        Some(schema) => format!("WHERE table_schema = {}", literal(schema)),
+        None => format!("WHERE table_schema NOT IN ('{}')", SYSTEM_SCHEMAS.join("', '")),
+    };
+    // The catalog's character set lacks some characters, so the host alone applies such patterns.
+    let like = |column: &str, pattern: &Option<String>| {
+        let pattern = pattern.as_deref().filter(|pattern| pattern.is_ascii());
+        pattern.map(|pattern| format!(" AND LOWER({column}) LIKE {}", literal(pattern))).unwrap_or_default()
+    };
+    filter += &like("table_name", &query.table_like);
+    if query.detail == Detail::Summary {
+        let [rows] = session.read_all([format!("{TABLES} {filter}")])?;
+        return Ok(rows.rows.iter().map(table).collect());
+    }
+    let column_like = like("column_name", &query.column_like);
+    let [rows, columns] =
+        session.read_all([format!("{TABLES} {filter}"), format!("{COLUMNS} {filter}{column_like}")])?;
+    Ok(with_columns(&rows, columns))
+}
+
+fn with_columns(rows: &Rows, mut columns: Rows) -> Vec<Table> {
+    let mut tables: HashMap<_, _> =
+        rows.rows.iter().map(table).map(|table| (table.name.clone(), table)).collect();
+    columns.rows.sort_by_key(|row| row.count(12));
+    for row in columns {
+        if let Some(table) = tables.get_mut(&Name::new(row.str(0), row.str(1))) {
+            table.columns.push(column(&row));
+        }
+    }
+    tables.into_values().collect()
+}
+
+fn table(row: &Row) -> Table {
+    let engine = row.str(3).to_ascii_uppercase();
+    let kind = match (row.str(2), engine.as_str()) {
+        _ if SYSTEM_SCHEMAS.contains(&row.str(0)) => TableKind::System,
+        ("VIEW", _) => TableKind::View,
+        ("SEQUENCE", _) => TableKind::Sequence,
+        (_, "MRG_MYISAM" | "FEDERATED" | "CONNECT" | "SPIDER" | "OQGRAPH" | "SPHINX") => TableKind::Foreign,
+        _ => TableKind::Table,
+    };
+    Table {
+        name: Name::new(row.str(0), row.str(1)),
+        kind,
+        comment: row.optional(4).filter(|_| kind != TableKind::View),
+        estimated_rows: row.count(5),
+        total_bytes: row.count(6),
+        no_rollback: !["", "INNODB", "ROCKSDB", "NDBCLUSTER", "TOKUDB"].contains(&engine.as_str()),
+        ..Table::default()
+    }
+}
+
+fn column(row: &Row) -> Column {
+    let extra = row.str(7).to_ascii_lowercase();
+    let family = match row.str(4) {
+        "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" => Family::Text,
+        "tinyint" if row.str(3) == "tinyint(1)" => Family::Boolean,
+        "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => Family::Integer,
+        "decimal" | "float" | "double" => Family::Fraction,
+        "date" => Family::Date,
+        "datetime" | "timestamp" => Family::Timestamp,
+        "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "bit" => Family::Bytes,
+        _ => Family::Other,
+    };
+    Column {
+        name: row.text(2),
+        type_name: row.text(3),
+        family,
+        not_null: row.str(5) == "NO",
+        // MariaDB spells the lack of a default as the word.
+        default: row.0[6]
+            .clone()
+            .filter(|default| default != "NULL")
+            .map(|default| if default.is_empty() { "''".into() } else { default }),
+        identity: extra.contains("auto_increment"),
+        invisible: extra.contains("invisible"),
+        comment: row.optional(8),
+        generated: row.optional(9).map(|sql| unescape(&sql)),
+        unreadable: !row.str(10).contains("select"),
+        primary_key: row.str(11) == "PRI",
+    }
+}
+
+/// MySQL's catalog escapes an expression's strings twice, as in `_utf8mb4\'x\'`.
+fn unescape(sql: &str) -> String {
+    match sql.find('\'') {
+        Some(first) if sql[..first].ends_with('\\') => {
+            sql.split("\\\\").map(|part| part.replace("\\'", "'")).collect::<Vec<_>>().join("\\")
+        }
+        _ => sql.to_owned(),
+    }
+}
+
+fn named(session: &mut Session, name: &Name, detail: Detail) -> Result<Option<Table>> {
+    let schema = if name.schema.is_empty() { session.database() } else { &name.schema };
+    let own_catalog = schema.eq_ignore_ascii_case("information_schema");
+    // No table's name has a character beyond the catalog's character set.
+    if format!("{schema}{}", name.name).chars().any(|c| c > '\u{ffff}') {
+        return Ok(None);
+    }
+    let (schema, table) = match own_catalog {
+        true => (literal("information_schema"), literal(&name.name.to_uppercase())),
+        false => (literal(schema), literal(&name.name)),
+    };
+    let filter = format!("WHERE table_schema = {schema} AND table_name = {table}");
+    let [rows, columns] = session.read_all([format!("{TABLES} {filter}"), format!("{COLUMNS} {filter}")])?;
+    // Some of the catalog's comparisons ignore case where the server does not.
+    let exact = !own_catalog && !session.folds_tables;
+    let Some(mut found) =
+        with_columns(&rows, columns).into_iter().find(|found| !exact || found.name.name == name.name)
+    else {
+        return Ok(None);
+    };
+    if found.kind == TableKind::View {
+        let [rows] =
+            session.read_all([format!("SELECT view_definition FROM information_schema.views {filter}")])?;
+        found.definition = rows.rows.first().and_then(|row| row.optional(0));
+    } else if detail == Detail::Full && found.kind != TableKind::System {
+        complete(session, &mut found)?;
+    }
+    Ok(Some(found))
+}
+
+fn complete(session: &mut Session, table: &mut Table) -> Result<()> {
+    let (schema, name) = (literal(&table.name.schema), literal(&table.name.name));
+    let [create, triggers, referrers] = session.read_all([
+        format!("SHOW CREATE TABLE {}.{}", quote(&table.name.schema), quote(&table.name.name)),
+        format!(
+            "SELECT trigger_name, event_manipulation, action_timing, action_statement FROM information_schema.triggers \
+             WHERE event_object_schema = {schema} AND event_object_table = {name}"
+        ),
+        // Naming the catalog lets MySQL use an index instead of reading every key.
+        format!(
+            "SELECT DISTINCT constraint_schema, table_name FROM information_schema.referential_constraints \
+             WHERE unique_constraint_catalog = 'def' AND unique_constraint_schema = {schema} AND referenced_table_name = {name}"
+        ),
+    ])?;
+    (table.constraints, table.indexes) = keys(&create, &table.name.schema);
+    table.triggers = (triggers.into_iter())
+        .map(|row| Trigger {
+            name: row.text(0),
+            events: vec![row.text(1)],
+            definition: format!("{} {} FOR EACH ROW {}", row.str(2), row.str(1), row.str(3)),
+        })
+        .collect();
+    for row in referrers {
+        let other = Name::new(row.str(0), row.str(1));
+        let [create] = session.read_all([format!(
+            "SHOW CREATE TABLE {}.{}",
+            quote(&other.schema),
+            quote(&other.name)
+        )])?;
+        let pointing =
+            keys(&create, &other.schema).0.into_iter().filter(|key| key.other.as_ref() == Some(&table.name));
+        table.referenced_by.extend(pointing.map(|key| Constraint { other: Some(other.clone()), ..key }));
+    }
+    Ok(())
+}
+
+/// The names in backticks before the first `stop`, and the text after it.
+fn names_until<'a>(mut text: &'a str, stop: &str) -> (Vec<String>, &'a str) {
+    let mut names: Vec<String> = Vec::new();
+    while let Some((before, rest)) = text.split_once('`').filter(|(before, _)| !before.contains(stop)) {
+        let (name, rest) = rest.split_once('`').unwrap_or((rest, ""));
+        match names.last_mut() {
+            // A doubled backtick stands for one.
+            Some(last) if before.is_empty() => *last += &format!("`{name}"),
+            _ => names.push(name.to_owned()),
+        }
+        text = rest;
+    }
+    (names, text.split_once(stop).map_or("", |(_, rest)| rest))
+}
+
+/// Reads keys and indexes from `SHOW CREATE TABLE`, which prints one to a line. It is several times
+/// faster than the four catalog views that hold the same.
+fn keys(create: &Rows, schema: &str) -> (Vec<Constraint>, Vec<Index>) {
+    let (mut constraints, mut indexes) = (Vec::new(), Vec::new());
+    let text = create.rows.first().map_or("", |row| row.str(1));
+    for line in text.lines().filter_map(|line| line.strip_prefix("  ")).map(|line| line.trim_end_matches(','))
+    {
+        let (names, rest) = names_until(line, "(");
+        let name = names.into_iter().next();
+        let (columns, after) = names_until(rest, ") ");
+        match line.split(' ').next().unwrap_or_default() {
+            "CONSTRAINT" if line[..line.len() - rest.len()].ends_with(" FOREIGN KEY (") => {
+                let (mut other, after) = names_until(after, "(");
+                let (referenced_columns, actions) = names_until(after, ")");
+                let action = |event| {
+                    actions.split(" ON ").find_map(|part| Constraint::action(part.strip_prefix(event)?))
+                };
+                let other_name = other.pop().unwrap_or_default();
+                constraints.push(Constraint {
+                    name: name.unwrap_or_default(),
+                    kind: ConstraintKind::ForeignKey,
+                    columns,
+                    other: Some(Name::new(other.pop().unwrap_or_else(|| schema.to_owned()), other_name)),
+                    referenced_columns,
+                    on_delete: action("DELETE "),
+                    on_update: action("UPDATE "),
+                    definition: None,
+                });
+            }
+            "CONSTRAINT" => {
+                let definition = Some(format!("CHECK ({rest}"));
+                constraints.push(Constraint {
+                    name: name.unwrap_or_default(),
+                    definition,
+                    ..Constraint::default()
+                });
+            }
+            kind @ ("PRIMARY" | "UNIQUE" | "KEY" | "FULLTEXT" | "SPATIAL" | "VECTOR") => {
+                let (primary, name) = (kind == "PRIMARY", name.unwrap_or_else(|| "PRIMARY".to_owned()));
+                let method = if ["PRIMARY", "UNIQUE", "KEY"].contains(&kind) {
+                    String::new()
+                } else {
+                    format!("{kind} ")
+                };
+                if primary {
+                    constraints.push(Constraint {
+                        kind: ConstraintKind::PrimaryKey,
+                        columns,
+                        ..Constraint::default()
+                    });
+                }
+                indexes.push(Index {
+                    name,
+                    unique: primary || kind == "UNIQUE",
+                    primary,
+                    definition: format!("{method}({rest}"),
+                });
+            }
+            _ => {}
+        }
+    }
+    (constraints, indexes)
+}
+
+pub fn schemas(session: &mut Session) -> Result<Vec<Schema>> {
+    let [rows] = session.read_all(["SELECT schema_name FROM information_schema.schemata".to_owned()])?;
+    let schema =
+        |row: Row| Schema { name: row.text(0), system: SYSTEM_SCHEMAS.contains(&row.str(0)), comment: None };
+    Ok(rows.into_iter().map(schema).collect())
+}
+
+pub fn info(session: &mut Session) -> Result<Info> {
+    let [facts, cipher, grants] = session.read_all(
+        [
+            "SELECT VERSION() AS version, DATABASE() AS `database`, CURRENT_USER() AS user, \
+             IF(@@read_only, 'true', 'false') AS server_read_only, @@version_comment AS distribution, \
+             @@time_zone AS time_zone",
+            "SHOW SESSION STATUS LIKE 'Ssl_cipher'",
+            "SHOW GRANTS",
+        ]
+        .map(String::from),
+    )?;
+    let mut info = Info { facts: facts.into_facts(), ..Info::default() };
+    info.facts.push(("tls".into(), cipher.into_iter().any(|row| row.optional(1).is_some()).to_string()));
+    for row in grants {
+        // What follows the grantee can hold a password's hash.
+        let grant = row.str(0).split(" TO ").next().unwrap_or_default().trim_start_matches("GRANT ");
+        match grant.rsplit_once(" ON ").map(|(rights, object)| (rights, names_until(object, "*").0)) {
+            Some((rights, names)) if names.len() == 2 => {
+                let rights = rights.split(" (").next().unwrap_or_default();
+                info.table_privileges.push((Name::new(&names[0], &names[1]), rights.to_owned()));
+            }
+            Some((rights, names)) if names.len() == 1 && grant.ends_with(".*") => {
+                info.table_privileges.push((Name::new(&names[0], "*"), rights.to_owned()));
+            }
+            _ => info.privileges.push(grant.to_owned()),
+        }
+    }
+    Ok(info)
+}
+
+pub fn routines(session: &mut Session, names: &[String]) -> Result<Vec<Routine>> {
+    let mut found = Vec::new();
+    // The server folds accents in a routine's name, and the catalog's comparison does the same.
+    let names =
+        names.iter().filter(|name| name.starts_with(|c: char| !c.is_ascii_punctuation() || "_$".contains(c)));
+    let asked: Vec<_> = names.filter(|name| name.chars().all(|c| c <= '\u{ffff}')).collect();
+    for names in asked.chunks(32) {
+        let literals: Vec<_> = names.iter().map(|name| literal(name)).collect();
+        let matches: Vec<_> = literals.iter().map(|name| format!("routine_name = {name}")).collect();
+        let [rows] = session.read_all([format!(
+            "SELECT routine_schema, routine_name, IF(routine_body = 'SQL', routine_definition, NULL), sql_mode, {} \
+             FROM information_schema.routines WHERE routine_name IN ({})",
+            matches.join(", "),
+            literals.join(", ")
+        )])?;
+        for row in rows {
+            let readable =
+                !["ANSI_QUOTES", "NO_BACKSLASH_ESCAPES"].iter().any(|mode| row.str(3).contains(mode));
+            let matching = names.iter().enumerate().filter(|(index, _)| row.flag(4 + index));
+            found.extend(matching.map(|(_, asked)| Routine {
+                asked: (*asked).clone(),
+                name: Name::new(row.str(0), row.str(1)),
+                needs_schema: !row.str(0).eq_ignore_ascii_case(session.database()),
+                pure: false,
+                body: row.optional(2).filter(|_| readable),
+                search_path: vec![row.text(0)],
+            }));
+        }
+    }
+    Ok(found)
+}

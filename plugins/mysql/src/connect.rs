@@ -1,0 +1,97 @@
+//! Reaches a server and signs in.
+
+use std::{path::PathBuf, time::Duration};
+
+use mysql_async::{ClientIdentity, Conn, DriverError, Opts, OptsBuilder, SslOpts};
+use sqldock_plugin_api::{Address, Error, ErrorKind, Result, Target, TlsMode};
+use tokio::runtime::Runtime;
+
+use crate::values::engine_error;
+
+const DEFAULT_PORT: u16 = 3306;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Keys that other tools put in URLs, and that change nothing here.
+const IGNORED_KEYS: [&str; 12] = [
+    "servertimezone",
+    "timezone",
+    "loc",
+    "parsetime",
+    "charset",
+    "characterencoding",
+    "useunicode",
+    "allowpublickeyretrieval",
+    "autoreconnect",
+    "reconnect",
+    "connectionlimit",
+    "zerodatetimebehavior",
+];
+
+pub fn runtime() -> Result<Runtime> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+}
+
+/// Connects to the first host that answers.
+pub async fn connect(target: &Target) -> Result<Conn> {
+    let mut address = Address::of(target)?;
+    let tls = address.take_tls()?;
+    let socket = address.take(&["socket", "socketpath", "unixsocket"]);
+    address.take(&IGNORED_KEYS);
+    address.finish()?;
+    let ssl = (tls.mode != TlsMode::Disable && socket.is_none()).then(|| {
+        let identity = tls.identity.map(|(certificate, key)| {
+            ClientIdentity::new(PathBuf::from(certificate).into(), PathBuf::from(key).into())
+        });
+        SslOpts::default()
+            .with_danger_accept_invalid_certs(tls.mode < TlsMode::VerifyCa)
+            .with_danger_skip_domain_validation(tls.mode < TlsMode::VerifyFull)
+            .with_disable_built_in_roots(tls.root.is_some())
+            .with_root_certs(tls.root.into_iter().map(|path| PathBuf::from(path).into()).collect())
+            .with_client_identity(identity)
+    });
+    let base = OptsBuilder::default()
+        .user(address.user)
+        .pass(address.password)
+        .db_name(address.database)
+        .socket(socket)
+        .ssl_opts(ssl)
+        // Otherwise it moves to whatever local socket the server names.
+        .prefer_socket(false)
+        // A count of changed rows would confirm a guess at a hidden value.
+        .client_found_rows(true)
+        .tcp_keepalive(Some(Duration::from_secs(60)))
+        // With both given, no query is spent on asking for them.
+        .max_allowed_packet(Some(1 << 30))
+        .wait_timeout(Some(28_800));
+    if address.hosts.is_empty() {
+        address.hosts.push(("localhost".into(), None));
+    }
+    let mut attempt = Err(Error::default());
+    for (host, port) in address.hosts {
+        let opts = base.clone().ip_or_hostname(host).tcp_port(port.unwrap_or(DEFAULT_PORT));
+        attempt = sign_in(opts.into(), tls.mode == TlsMode::Prefer).await;
+        if attempt.is_ok() {
+            break;
+        }
+    }
+    attempt
+}
+
+pub async fn sign_in(opts: Opts, plain_text_will_do: bool) -> Result<Conn> {
+    let sign_in = async {
+        match Conn::new(opts.clone()).await {
+            Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if plain_text_will_do => {
+                Conn::new(OptsBuilder::from_opts(opts.clone()).ssl_opts(None)).await
+            }
+            other => other,
+        }
+    };
+    let late = |_| {
+        Err(Error::new(ErrorKind::Connection, format!("no answer within {} s", CONNECT_TIMEOUT.as_secs())))
+    };
+    let signed_in = tokio::time::timeout(CONNECT_TIMEOUT, sign_in).await;
+    signed_in.map_or_else(late, |conn| conn.map_err(engine_error)).map_err(|mut error| {
+        error.kind = ErrorKind::Connection;
+        error.message = format!("{}:{}: {}", opts.ip_or_hostname(), opts.tcp_port(), error.message);
+        error
+    })
+}

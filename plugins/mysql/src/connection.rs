@@ -1,0 +1,375 @@
+//! Runs statements.
+//!
+//! Everything goes through the text protocol, where the server spells each value. mysql_async cannot
+//! turn multiple statements off, so text that holds a semicolon runs through `PREPARE`, which takes
+//! exactly one. So does text with parameters.
+
+use std::{
+    io::Write,
+    pin::Pin,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use mysql_async::{Conn, Opts, QueryResult, TextProtocol, prelude::Queryable};
+use sqldock_plugin_api::{
+    Cancel, Cell, Connection, Error, ErrorKind, Info, Level, Load, Mode, Outcome, Result, Routine, Rows,
+    RunOptions, Schema, Sink, Statement, Table, TableQuery, Target, log,
+};
+use tokio::runtime::Runtime;
+
+use crate::{
+    catalog,
+    connect::{connect, runtime, sign_in},
+    values::{self, engine_error, write_literal},
+};
+
+/// Modes that change how text splits into tokens, and the modes that bring those along.
+const LEXICAL_MODES: [&str; 8] =
+    ["ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "ANSI", "ORACLE", "MSSQL", "DB2", "MAXDB", "POSTGRESQL"];
+/// The server refuses these in `PREPARE`, and their bodies hold semicolons.
+const NOT_PREPARABLE: u16 = 1295;
+
+type Resetting = Pin<Box<dyn Future<Output = Option<Conn>> + Send>>;
+
+enum State {
+    Ready(Conn),
+    /// A reset has been sent. The server works on it while the host replies.
+    Resetting(Resetting),
+    Lost,
+}
+
+pub struct Session {
+    // Declared first, so that the socket closes before its runtime goes.
+    state: State,
+    runtime: Runtime,
+    opts: Opts,
+    id: u32,
+    pub mariadb: bool,
+    /// Whether the server takes table names in any case.
+    pub folds_tables: bool,
+    sql_mode: String,
+    in_transaction: bool,
+}
+
+impl Session {
+    pub fn open(target: &Target) -> Result<Self> {
+        let runtime = runtime()?;
+        let mut conn = runtime.block_on(connect(target))?;
+        let facts =
+            runtime.block_on(conn.query_first("SELECT @@version, @@sql_mode, @@lower_case_table_names"));
+        let (version, modes, folds_tables): (String, String, u8) =
+            facts.map_err(engine_error)?.unwrap_or_default();
+        let modes: Vec<_> = modes.split(',').filter(|mode| !LEXICAL_MODES.contains(mode)).collect();
+        Ok(Self {
+            opts: conn.opts().clone(),
+            id: conn.id(),
+            state: State::Ready(conn),
+            runtime,
+            mariadb: version.contains("MariaDB"),
+            folds_tables: folds_tables != 0,
+            sql_mode: modes.join(","),
+            in_transaction: false,
+        })
+    }
+
+    pub fn database(&self) -> &str {
+        self.opts.db_name().unwrap_or_default()
+    }
+
+    /// The statement that a reset session needs first. If it fails, the server skips what follows.
+    fn preamble(&self, options: RunOptions) -> Vec<u8> {
+        let mut text =
+            format!("SET NAMES utf8mb4, SESSION autocommit = 1, sql_mode = '{}'", self.sql_mode).into_bytes();
+        // Writing to a buffer cannot fail.
+        if options.mode == Mode::Read {
+            let _ =
+                write!(text, ", {} = 1", if self.mariadb { "tx_read_only" } else { "transaction_read_only" });
+            let _ = write!(text, ", sql_select_limit = {}", options.row_limit.unwrap_or(u64::MAX));
+        } else {
+            // Without this, the server cuts or zeroes a value that does not fit, and only warns.
+            text.pop();
+            text.extend(if self.sql_mode.is_empty() {
+                &b"STRICT_ALL_TABLES'"[..]
+            } else {
+                b",STRICT_ALL_TABLES'"
+            });
+        }
+        let _ = match options.timeout_ms {
+            Some(limit) if self.mariadb => write!(text, ", max_statement_time = {}", limit as f64 / 1e3),
+            Some(limit) => write!(text, ", max_execution_time = {limit}"),
+            None => Ok(()),
+        };
+        text.push(b';');
+        text
+    }
+
+    /// Lends the connection to `work`, and resets it afterwards unless a transaction is open.
+    /// `work` also says whether the connection can be used again.
+    fn drive<T>(&mut self, work: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<(T, bool)>) -> Result<T> {
+        let state = std::mem::replace(&mut self.state, State::Lost);
+        let done = self.runtime.block_on(async {
+            let mut conn = match state {
+                State::Ready(conn) => conn,
+                State::Resetting(reset) => reset.await?,
+                State::Lost => return None,
+            };
+            let result = work(&mut conn).await.map_err(engine_error);
+            Some((conn, result))
+        });
+        let Some((conn, result)) = done else {
+            let mut error = Error::new(ErrorKind::Connection, "the server closed the connection");
+            error.not_run = true;
+            return Err(error);
+        };
+        let reusable = result
+            .as_ref()
+            .map_or_else(|error| error.kind != ErrorKind::Connection, |(_, reusable)| *reusable);
+        // Dropped here, outside the runtime, a connection closes without reading its pending rows.
+        self.state = match (reusable, self.in_transaction) {
+            (false, _) => State::Lost,
+            (true, true) => State::Ready(conn),
+            (true, false) => self.start_reset(conn),
+        };
+        result.map(|(value, _)| value)
+    }
+
+    fn start_reset(&self, mut conn: Conn) -> State {
+        let mut reset: Resetting = Box::pin(async move { conn.reset().await.ok()?.then_some(conn) });
+        let _inside = self.runtime.enter();
+        match reset.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Pending => State::Resetting(reset),
+            Poll::Ready(conn) => conn.map_or(State::Lost, State::Ready),
+        }
+    }
+
+    /// Runs several reads of the driver's own in one round trip.
+    pub fn read_all<const N: usize>(&mut self, reads: [String; N]) -> Result<[Rows; N]> {
+        let mut text = if self.in_transaction { Vec::new() } else { self.preamble(RunOptions::default()) };
+        text.extend(reads.join(";").bytes());
+        self.drive(async |conn| {
+            let mut results = conn.query_iter(text).await?;
+            let mut all = [(); N].map(|()| Rows::default());
+            for rows in &mut all {
+                skip_to_rows(&mut results).await?;
+                deliver(&mut results, rows, false).await?;
+            }
+            Ok((all, true))
+        })
+    }
+
+    fn execute(&mut self, text: Vec<u8>, options: RunOptions, sink: &mut dyn Sink) -> Result<Outcome> {
+        let (opts, id) = (self.opts.clone(), self.id);
+        self.drive(async |conn| {
+            let mut results = conn.query_iter(text).await?;
+            let mut outcome = Outcome::default();
+            skip_to_rows(&mut results).await?;
+            if options.column_types {
+                outcome.column_types = results.columns_ref().iter().map(values::type_name).collect();
+            }
+            if !deliver(&mut results, sink, options.mode == Mode::Read).await? {
+                // The protocol has no way to stop rows that an explicit LIMIT asked for.
+                let ended = matches!(
+                    tokio::time::timeout(Duration::from_millis(3), results.drop_result()).await,
+                    Ok(Ok(()))
+                );
+                if !ended {
+                    kill(opts, id).await;
+                }
+                return Ok((outcome, ended));
+            }
+            results.drop_result().await?;
+            if options.mode != Mode::Read {
+                outcome.affected_rows = Some(conn.affected_rows());
+                outcome.insert_id = conn.last_insert_id();
+            }
+            Ok((outcome, true))
+        })
+    }
+
+    fn command(&mut self, text: Vec<u8>) -> Result<u16> {
+        self.drive(async |conn| conn.query_drop(text).await.map(|()| (conn.get_warnings(), true)))
+    }
+}
+
+type Results<'a> = QueryResult<'a, 'static, TextProtocol>;
+
+/// Passes the results that have no columns.
+async fn skip_to_rows(results: &mut Results<'_>) -> mysql_async::Result<()> {
+    while results.columns_ref().is_empty() && !results.is_empty() {
+        results.next().await?;
+    }
+    Ok(())
+}
+
+/// Gives the current result to the sink, and returns whether it was read to its end.
+async fn deliver(
+    results: &mut Results<'_>,
+    sink: &mut dyn Sink,
+    may_stop: bool,
+) -> mysql_async::Result<bool> {
+    let columns = results.columns_ref();
+    let forms: Vec<_> = columns.iter().map(values::form).collect();
+    if !columns.is_empty() {
+        let names: Vec<_> = columns.iter().map(|column| column.name_str()).collect();
+        sink.columns(&names.iter().map(AsRef::as_ref).collect::<Vec<_>>());
+    }
+    let mut wanted = true;
+    while let Some(row) = results.next().await? {
+        let cells: Vec<_> =
+            forms.iter().enumerate().map(|(index, form)| values::cell(row.as_ref(index), *form)).collect();
+        wanted = wanted && sink.row(&cells);
+        if may_stop && !wanted {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+async fn kill(opts: Opts, id: u32) {
+    let killed = async {
+        let mut conn = sign_in(opts, false).await?;
+        // It fails if the connection has gone already.
+        let _ = conn.query_drop(format!("KILL QUERY {id}")).await;
+        conn.disconnect().await.map_err(engine_error)
+    };
+    if let Err(error) = killed.await {
+        log(Level::Warn, &format!("could not cancel a statement: {error}"));
+    }
+}
+
+/// Appends the statements that prepare and run `statement`.
+fn write_prepared(statement: &Statement<'_>, text: &mut Vec<u8>) {
+    text.extend(b"SET @sqldock = ");
+    write_literal(&Cell::text(statement.sql), text);
+    let variables: Vec<_> = (0..statement.params.len()).map(|index| format!("@sqldock{index}")).collect();
+    for (variable, param) in variables.iter().zip(statement.params) {
+        text.extend(format!(", {variable} = ").bytes());
+        write_literal(param, text);
+    }
+    text.extend(b"; PREPARE sqldock FROM @sqldock; EXECUTE sqldock");
+    if !variables.is_empty() {
+        text.extend(format!(" USING {}", variables.join(", ")).bytes());
+    }
+}
+
+impl Connection for Session {
+    fn run(&mut self, statement: &Statement<'_>, sink: &mut dyn Sink) -> Result<Outcome> {
+        let options = statement.options;
+        if options.mode == Mode::Script {
+            return Err(Error::unsupported("scripts"));
+        }
+        let preamble = if self.in_transaction { Vec::new() } else { self.preamble(options) };
+        let direct = |mut text: Vec<u8>| {
+            text.extend(statement.sql.bytes());
+            text
+        };
+        if statement.params.is_empty() && !statement.sql.contains(';') {
+            return self.execute(direct(preamble), options, sink);
+        }
+        let mut text = preamble.clone();
+        write_prepared(statement, &mut text);
+        match self.execute(text, options, sink) {
+            // It did not run, and the server has parsed it as one statement.
+            Err(error)
+                if error.code == Some(NOT_PREPARABLE.to_string())
+                    && options.mode == Mode::Write
+                    && statement.params.is_empty()
+                    && statement.sql.get(..6).is_some_and(|verb| verb.eq_ignore_ascii_case("CREATE")) =>
+            {
+                self.execute(direct(preamble), options, sink)
+            }
+            other => other,
+        }
+    }
+
+    fn canceller(&self) -> Box<dyn Cancel> {
+        let (opts, id) = (self.opts.clone(), self.id);
+        Box::new(move || match runtime() {
+            Ok(runtime) => runtime.block_on(kill(opts.clone(), id)),
+            Err(error) => log(Level::Warn, &format!("could not cancel a statement: {error}")),
+        })
+    }
+
+    fn tables(&mut self, query: &TableQuery) -> Result<Vec<Table>> {
+        catalog::tables(self, query)
+    }
+
+    fn is_usable(&mut self) -> bool {
+        !matches!(self.state, State::Lost) && !self.in_transaction
+    }
+
+    fn schemas(&mut self) -> Result<Vec<Schema>> {
+        catalog::schemas(self)
+    }
+
+    fn info(&mut self) -> Result<Info> {
+        catalog::info(self)
+    }
+
+    fn routines(&mut self, names: &[String]) -> Result<Vec<Routine>> {
+        catalog::routines(self, names)
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        let mut text = self.preamble(RunOptions { mode: Mode::Write, ..RunOptions::default() });
+        // With autocommit off, what follows a deadlock's rollback does not commit by itself.
+        text.extend(b"SET autocommit = 0; START TRANSACTION");
+        self.in_transaction = true;
+        self.command(text).map(drop)
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.in_transaction = false;
+        self.command(b"COMMIT".into()).map(drop)
+    }
+
+    fn rollback(&mut self) -> Result<()> {
+        self.in_transaction = false;
+        match self.command(b"ROLLBACK".into())? {
+            0 => Ok(()),
+            _ => Err(Error::new(
+                ErrorKind::Statement,
+                "changes to a table without transactions could not be undone",
+            )),
+        }
+    }
+
+    /// LOAD DATA LOCAL is off on most servers, and turns errors into warnings. One long INSERT is
+    /// nearly as fast.
+    fn load(&mut self, load: &Load, cells: &[Cell<'_>]) -> Result<()> {
+        let dialect = crate::dialect::dialect();
+        let columns: Vec<_> = load.columns.iter().map(|column| dialect.quote(column)).collect();
+        let writing = RunOptions { mode: Mode::Write, ..RunOptions::default() };
+        let mut text = if self.in_transaction { Vec::new() } else { self.preamble(writing) };
+        text.extend(
+            format!("INSERT INTO {} ({}) VALUES ", dialect.quote_table(&load.table), columns.join(", "))
+                .bytes(),
+        );
+        for row in cells.chunks(columns.len().max(1)) {
+            for (index, cell) in row.iter().enumerate() {
+                text.push(if index == 0 { b'(' } else { b',' });
+                write_literal(cell, &mut text);
+            }
+            text.extend(b"),");
+        }
+        text.pop();
+        self.command(text).map(drop)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // A goodbye keeps "aborted connection" out of the server's log. It must not wait long.
+        let state = std::mem::replace(&mut self.state, State::Lost);
+        let goodbye = async {
+            match state {
+                State::Ready(conn) => conn.disconnect().await.ok(),
+                State::Resetting(reset) => reset.await?.disconnect().await.ok(),
+                State::Lost => None,
+            }
+        };
+        let _ =
+            self.runtime.block_on(async { tokio::time::timeout(Duration::from_millis(20), goodbye).await });
+    }
+}

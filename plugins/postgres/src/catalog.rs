@@ -1,0 +1,326 @@
+//! Reads the catalog.
+
+use sqldock_plugin_api::{
+    Column, Connection, Constraint, ConstraintKind, Detail, Family, Index, Info, Name, Relative, Result,
+    Routine, Row, Rows, Schema, Table, TableKind, TableQuery, Trigger,
+};
+
+use crate::dialect::HARMLESS_BUILT_INS;
+
+/// Joins a list inside one cell. Names with this control character in them are not supported.
+const SEPARATOR: char = '\u{1f}';
+const IS_SYSTEM: &str = "(n.nspname ~ '^pg_' OR n.nspname = 'information_schema')";
+
+pub fn tables(db: &mut dyn Connection, query: &TableQuery) -> Result<Vec<Table>> {
+    let quote = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
+    let named = query.named.as_ref().map(|name| match name.schema.as_str() {
+        "" => quote(&name.name),
+        schema => format!("{}.{}", quote(schema), quote(&name.name)),
+    });
+    let mut params = Vec::new();
+    let mut conditions = vec!["c.relkind IN ('r', 'p', 'v', 'm', 'f')".to_owned()];
+    let mut add = |condition: &str, value| {
+        params.push(value);
+        condition.replace('?', &format!("${}", params.len()))
+    };
+    match (&named, &query.schema) {
+        (Some(name), _) => {
+            conditions = vec![add(
+                "c.oid = to_regclass(?) AND c.relkind IN ('r', 'p', 'v', 'm', 'f', 'S', 't')",
+                name.as_str(),
+            )]
+        }
+        (None, Some(schema)) if schema.is_empty() => conditions.push("n.nspname = current_schema()".into()),
+        (None, Some(schema)) => conditions.push(add("n.nspname = ?", schema)),
+        (None, None) => conditions.push(format!("NOT {IS_SYSTEM}")),
+    }
+    // ILIKE folds only ASCII in the catalog's collation, so the host alone applies other patterns.
+    if let Some(like) = query.table_like.as_deref().filter(|like| like.is_ascii()) {
+        conditions.push(add("c.relname ILIKE ?", like));
+    }
+    let column_like = query.column_like.as_deref().filter(|like| like.is_ascii());
+    if let Some(like) = column_like {
+        conditions.push(add("c.oid IN (SELECT attrelid FROM pg_attribute WHERE attname ILIKE ?)", like));
+    }
+    let view = if named.is_some() {
+        "CASE WHEN c.relkind IN ('v', 'm') THEN pg_get_viewdef(c.oid, true) END"
+    } else {
+        "NULL"
+    };
+    let sql = format!(
+        "SELECT c.oid, n.nspname, c.relname, CASE WHEN {IS_SYSTEM} THEN 't' ELSE c.relkind END, d.description, \
+           CASE WHEN c.relkind <> 'v' THEN c.reltuples::bigint END, \
+           nullif(c.relpages, 0) * current_setting('block_size')::bigint, \
+           c.relhassubclass OR c.oid IN (SELECT inhrelid FROM pg_inherits), {view} \
+         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
+         LEFT JOIN pg_description d ON d.objoid = c.oid AND d.classoid = 'pg_class'::regclass AND d.objsubid = 0 \
+         WHERE {} ORDER BY c.oid",
+        conditions.join(" AND ")
+    );
+    let rows = Rows::read(db, &sql, &params)?.rows;
+    let mut found = Found {
+        oids: rows.iter().map(|row| row.count(0)).collect(),
+        tables: rows.iter().map(table).collect(),
+    };
+    let oids = |wanted: fn(&Row) -> bool| {
+        let oids: Vec<_> = rows.iter().filter(|row| wanted(row)).map(|row| row.str(0)).collect();
+        format!("{{{}}}", oids.join(","))
+    };
+    if rows.iter().any(|row| row.flag(7)) {
+        add_relatives(db, &mut found, &oids(|row| row.flag(7)))?;
+    }
+    if query.detail >= Detail::Columns && !rows.is_empty() {
+        add_columns(db, &mut found, &oids(|_| true), column_like.unwrap_or("%"))?;
+    }
+    if let (Detail::Full, [table], [row]) = (query.detail, &mut found.tables[..], &rows[..]) {
+        add_constraints(db, table, row.str(0))?;
+        add_indexes_and_triggers(db, table, row.str(0))?;
+    }
+    Ok(found.tables)
+}
+
+/// Tables in the order of their OIDs.
+struct Found {
+    oids: Vec<Option<u64>>,
+    tables: Vec<Table>,
+}
+
+impl Found {
+    /// The table whose OID is the row's first cell.
+    fn of(&mut self, row: &Row) -> Option<&mut Table> {
+        self.tables.get_mut(self.oids.binary_search(&row.count(0)).ok()?)
+    }
+}
+
+fn table(row: &Row) -> Table {
+    Table {
+        name: Name::new(row.str(1), row.str(2)),
+        kind: match row.str(3) {
+            "r" => TableKind::Table,
+            "p" => TableKind::Partitioned,
+            "v" => TableKind::View,
+            "m" => TableKind::MaterializedView,
+            "S" => TableKind::Sequence,
+            "t" => TableKind::System,
+            _ => TableKind::Foreign,
+        },
+        comment: row.optional(4),
+        estimated_rows: row.count(5),
+        total_bytes: row.count(6),
+        definition: row.optional(8).map(|query| query.trim().trim_end_matches(';').to_owned()),
+        ..Table::default()
+    }
+}
+
+fn add_relatives(db: &mut dyn Connection, found: &mut Found, oids: &str) -> Result<()> {
+    let sql = "WITH RECURSIVE line (lower, upper) AS ( \
+                 SELECT inhrelid, inhparent FROM pg_inherits \
+                 UNION SELECT l.lower, i.inhparent FROM line l JOIN pg_inherits i ON i.inhrelid = l.upper) \
+               SELECT side.own, side.upward, n.nspname, c.relname, low.relispartition \
+               FROM line l CROSS JOIN LATERAL (VALUES (l.lower, l.upper, true), (l.upper, l.lower, false)) side (own, other, upward) \
+               JOIN pg_class c ON c.oid = side.other JOIN pg_namespace n ON n.oid = c.relnamespace \
+               JOIN pg_class low ON low.oid = l.lower \
+               WHERE side.own = ANY ($1::oid[]) ORDER BY 3, 4";
+    for row in Rows::read(db, sql, &[oids])? {
+        if let Some(table) = found.of(&row) {
+            let side = if row.flag(1) { &mut table.ancestors } else { &mut table.descendants };
+            side.push(Relative { name: Name::new(row.str(2), row.str(3)), partition: row.flag(4) });
+        }
+    }
+    Ok(())
+}
+
+fn add_columns(db: &mut dyn Connection, found: &mut Found, oids: &str, like: &str) -> Result<()> {
+    let sql = "SELECT a.attrelid, a.attname, format_type(a.atttypid, a.atttypmod), a.attnotnull, \
+                 CASE WHEN a.atthasdef THEN (SELECT pg_get_expr(adbin, adrelid, true) FROM pg_attrdef \
+                   WHERE adrelid = a.attrelid AND adnum = a.attnum) END, \
+                 a.attgenerated <> '', a.attidentity <> '', \
+                 (SELECT description FROM pg_description \
+                   WHERE objoid = a.attrelid AND classoid = 'pg_class'::regclass AND objsubid = a.attnum), \
+                 NOT has_column_privilege(a.attrelid, a.attnum, 'SELECT'), \
+                 (SELECT a.attnum = ANY (indkey[:indnkeyatts - 1]) FROM pg_index WHERE indrelid = a.attrelid AND indisprimary), \
+                 (SELECT CASE WHEN typcategory = 'S' THEN 'text' WHEN typtype = 'd' THEN typbasetype::regtype::text \
+                   ELSE oid::regtype::text END FROM pg_type WHERE oid = a.atttypid) \
+               FROM pg_attribute a \
+               WHERE a.attrelid = ANY ($1::oid[]) AND a.attnum > 0 AND NOT a.attisdropped AND a.attname ILIKE $2 \
+               ORDER BY a.attrelid, a.attnum";
+    for row in Rows::read(db, sql, &[oids, like])? {
+        let Some(table) = found.of(&row) else { continue };
+        table.columns.push(Column {
+            name: row.text(1),
+            type_name: row.text(2),
+            family: match row.str(10) {
+                "text" => Family::Text,
+                "smallint" | "integer" | "bigint" => Family::Integer,
+                "numeric" | "real" | "double precision" => Family::Fraction,
+                "boolean" => Family::Boolean,
+                "date" => Family::Date,
+                "timestamp without time zone" | "timestamp with time zone" => Family::Timestamp,
+                "bytea" => Family::Bytes,
+                _ => Family::Other,
+            },
+            not_null: row.flag(3),
+            default: row.optional(4).filter(|_| !row.flag(5)),
+            generated: row.flag(5).then(|| row.text(4)),
+            identity: row.flag(6),
+            comment: row.optional(7),
+            unreadable: row.flag(8),
+            primary_key: row.flag(9),
+            ..Column::default()
+        });
+    }
+    Ok(())
+}
+
+fn list(cell: &str) -> Vec<String> {
+    cell.split(SEPARATOR).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+}
+
+fn add_constraints(db: &mut dyn Connection, table: &mut Table, oid: &str) -> Result<()> {
+    let names = |table: &str, numbers: &str| {
+        format!(
+            "array_to_string(ARRAY(SELECT (SELECT attname FROM pg_attribute WHERE attrelid = k.{table} AND attnum = n) \
+             FROM unnest(k.{numbers}) n), chr(31))"
+        )
+    };
+    // No index leads from a table to the keys that point at it, but one leads to their triggers.
+    let sql = format!(
+        "SELECT k.conname, k.contype, k.conrelid = $1, k.confrelid = $1, {}, {}, k.confdeltype, k.confupdtype, \
+           pg_get_constraintdef(k.oid, true), \
+           (SELECT (SELECT nspname FROM pg_namespace WHERE oid = relnamespace) || chr(31) || relname FROM pg_class \
+            WHERE oid = CASE k.conrelid WHEN $1 THEN k.confrelid ELSE k.conrelid END) \
+         FROM pg_constraint k \
+         WHERE k.contype IN ('p', 'u', 'f', 'c', 'x') \
+           AND (k.conrelid = $1::oid OR k.oid = ANY (ARRAY(SELECT tgconstraint FROM pg_trigger WHERE tgrelid = $1))) \
+         ORDER BY k.contype <> 'p', k.conname",
+        names("conrelid", "conkey"),
+        names("confrelid", "confkey"),
+    );
+    let action = |code: &str| {
+        let actions = [("c", "CASCADE"), ("n", "SET NULL"), ("d", "SET DEFAULT")];
+        actions.into_iter().find(|(known, _)| *known == code).map(|(_, words)| words.to_owned())
+    };
+    for row in Rows::read(db, &sql, &[oid])? {
+        let kind = match row.str(1) {
+            "p" => ConstraintKind::PrimaryKey,
+            "u" => ConstraintKind::Unique,
+            "f" => ConstraintKind::ForeignKey,
+            _ => ConstraintKind::Check,
+        };
+        let constraint = Constraint {
+            name: row.text(0),
+            kind,
+            columns: list(row.str(4)),
+            referenced_columns: list(row.str(5)),
+            on_delete: action(row.str(6)),
+            on_update: action(row.str(7)),
+            definition: row.optional(8).filter(|_| kind == ConstraintKind::Check),
+            other: row.str(9).split_once(SEPARATOR).map(|(schema, name)| Name::new(schema, name)),
+        };
+        table.referenced_by.extend(row.flag(3).then(|| constraint.clone()));
+        table.constraints.extend(row.flag(2).then_some(constraint));
+    }
+    Ok(())
+}
+
+fn add_indexes_and_triggers(db: &mut dyn Connection, table: &mut Table, oid: &str) -> Result<()> {
+    let sql = "SELECT (SELECT relname FROM pg_class WHERE oid = indexrelid), pg_get_indexdef(indexrelid, 0, true), \
+                 NULL::int, indisunique, indisprimary FROM pg_index WHERE indrelid = $1::oid \
+               UNION ALL SELECT tgname, pg_get_triggerdef(oid, true), tgtype, NULL, NULL FROM pg_trigger \
+                 WHERE tgrelid = $1 AND NOT tgisinternal \
+               UNION ALL SELECT rulename, pg_get_ruledef(oid, true), \
+                 CASE ev_type WHEN '2' THEN 16 WHEN '3' THEN 4 ELSE 8 END, NULL, NULL FROM pg_rewrite \
+                 WHERE ev_class = $1 AND ev_type <> '1' \
+               ORDER BY 1";
+    for row in Rows::read(db, sql, &[oid])? {
+        let (name, text) = (row.text(0), row.str(1));
+        match row.count(2) {
+            None => {
+                let definition = text.split_once(" USING ").map_or(text, |(_, rest)| rest).to_owned();
+                table.indexes.push(Index { name, unique: row.flag(3), primary: row.flag(4), definition });
+            }
+            Some(bits) => {
+                let events = [(4, "INSERT"), (16, "UPDATE"), (8, "DELETE")];
+                let events =
+                    events.iter().filter(|(bit, _)| bits & bit != 0).map(|(_, event)| (*event).to_owned());
+                let definition =
+                    text.strip_prefix(&format!("CREATE TRIGGER {name} ")).unwrap_or(text).to_owned();
+                table.triggers.push(Trigger { name, events: events.collect(), definition });
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn schemas(db: &mut dyn Connection) -> Result<Vec<Schema>> {
+    let sql =
+        format!("SELECT n.nspname, {IS_SYSTEM}, obj_description(n.oid, 'pg_namespace') FROM pg_namespace n");
+    let schema = |row: Row| Schema { name: row.text(0), system: row.flag(1), comment: row.optional(2) };
+    Ok(Rows::read(db, &sql, &[])?.into_iter().map(schema).collect())
+}
+
+pub fn info(db: &mut dyn Connection) -> Result<Info> {
+    let sql = "SELECT current_setting('server_version') AS server_version, version(), current_database() AS database, \
+                 current_user AS user, current_schema(), current_setting('is_superuser') = 'on' AS superuser, \
+                 current_setting('default_transaction_read_only') = 'on' AS role_default_read_only, \
+                 pg_is_in_recovery() AS replica, current_setting('TimeZone') AS time_zone, \
+                 (SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()) AS tls";
+    let facts = Rows::read(db, sql, &[])?.into_facts();
+    let sql = "SELECT unnest(array_remove(ARRAY[CASE WHEN rolsuper THEN 'SUPERUSER: all privileges' END, \
+                 CASE WHEN rolcreaterole THEN 'CREATEROLE' END, CASE WHEN rolcreatedb THEN 'CREATEDB' END, \
+                 CASE WHEN rolreplication THEN 'REPLICATION' END, CASE WHEN rolbypassrls THEN 'BYPASSRLS' END, \
+                 CASE WHEN has_database_privilege(current_database(), 'CREATE') THEN 'CREATE on the database' END], NULL)) \
+               FROM pg_roles WHERE rolname = current_user \
+               UNION ALL SELECT 'member of ' || rolname FROM pg_roles \
+               WHERE rolname <> current_user AND pg_has_role(oid, 'MEMBER') AND current_setting('is_superuser') = 'off'";
+    let privileges = Rows::read(db, sql, &[])?.into_iter().map(|row| row.text(0)).collect();
+    let sql = format!(
+        "SELECT n.nspname, c.relname, (SELECT string_agg(p, ', ') \
+           FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE', 'TRUNCATE']) p WHERE has_table_privilege(c.oid, p)) \
+         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
+         WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition AND NOT {IS_SYSTEM} \
+           AND current_setting('is_superuser') = 'off' ORDER BY 1, 2"
+    );
+    let granted = |row: Row| Some((Name::new(row.str(0), row.str(1)), row.optional(2)?));
+    let table_privileges = Rows::read(db, &sql, &[])?.into_iter().filter_map(granted).collect();
+    Ok(Info { facts, privileges, table_privileges })
+}
+
+pub fn routines(db: &mut dyn Connection, names: &[String]) -> Result<Vec<Routine>> {
+    // A name reaches functions of its own, the functions behind an operator, and those behind a
+    // user's aggregate. An immutable mark is believed on compiled code and on an extension's functions.
+    let sql = "WITH asked (name) AS (SELECT unnest(string_to_array($1, chr(31)))::name), \
+         called (name, oid) AS ( \
+           SELECT a.name, p.oid FROM asked a JOIN pg_proc p ON p.proname = a.name \
+           UNION SELECT a.name, o.oprcode FROM asked a JOIN pg_operator o ON o.oprname = a.name AND o.oid >= 16384), \
+         reached (name, oid) AS ( \
+           TABLE called UNION SELECT c.name, f FROM called c JOIN pg_aggregate g ON g.aggfnoid = c.oid AND c.oid >= 16384, \
+             unnest(ARRAY[g.aggtransfn, g.aggfinalfn, g.aggcombinefn, g.aggmtransfn, g.aggminvtransfn, g.aggmfinalfn]::oid[]) f) \
+         SELECT r.name, n.nspname, p.proname, \
+           CASE WHEN p.prokind = 'a' THEN true \
+             WHEN p.oid < 16384 THEN (p.provolatile = 'i' AND p.proname !~ '^_?pg_') OR p.proname ~ $2 \
+             WHEN l.lanname = 'c' THEN p.provolatile = 'i' OR p.proname ~ $2 OR r.name <> p.proname \
+             ELSE p.provolatile = 'i' AND ((l.lanname = 'internal' AND r.name <> p.proname) OR EXISTS (SELECT FROM pg_depend \
+               WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')) END, \
+           CASE WHEN p.oid >= 16384 AND l.lanname IN ('sql', 'plpgsql') THEN concat_ws(E'\\n;\\n', \
+             CASE WHEN p.prosrc = '' THEN substring(pg_get_functiondef(p.oid) FROM E'\\n((BEGIN ATOMIC|RETURN ).*)') ELSE p.prosrc END, \
+             pg_get_expr(p.proargdefaults, 0)) END, \
+           (SELECT substring(setting FROM '^search_path=(.*)') FROM unnest(p.proconfig) setting WHERE setting ~ '^search_path='), \
+           r.name = p.proname AND n.nspname <> ALL (current_schemas(true)) \
+         FROM reached r JOIN pg_proc p ON p.oid = r.oid JOIN pg_namespace n ON n.oid = p.pronamespace \
+         JOIN pg_language l ON l.oid = p.prolang";
+    let routine = |row: Row| Routine {
+        asked: row.text(0),
+        name: Name::new(row.str(1), row.str(2)),
+        needs_schema: row.flag(6),
+        pure: row.flag(3),
+        body: row.optional(4),
+        search_path: row
+            .str(5)
+            .split_terminator(',')
+            .map(|schema| schema.trim().trim_matches('"').to_owned())
+            .collect(),
+    };
+    let names = names.join(&SEPARATOR.to_string());
+    Ok(Rows::read(db, sql, &[&names, HARMLESS_BUILT_INS])?.into_iter().map(routine).collect())
+}

@@ -1,0 +1,238 @@
+//! Reaches a server and signs in, keeping the socket.
+
+use std::{
+    cell::Cell,
+    future::{Ready, ready},
+    io,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::BytesMut;
+use sqldock_plugin_api::{Address, Error, ErrorKind, Result, Target, Tls, TlsMode};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf},
+    net::TcpStream,
+    runtime::Runtime,
+};
+use tokio_postgres::{
+    CancelToken, Config,
+    config::{self, SslMode, SslNegotiation},
+    tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream},
+};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+const DEFAULT_PORT: u16 = 5432;
+const DEFAULT_CONNECT_SECONDS: u64 = 10;
+/// Keys that other tools put in URLs, and that change nothing here.
+const IGNORED_KEYS: [&str; 10] = [
+    "pgbouncer",
+    "connectionlimit",
+    "pooltimeout",
+    "supa",
+    "gssencmode",
+    "sslsni",
+    "sslnegotiation",
+    "clientencoding",
+    "keepalives",
+    "fallbackapplicationname",
+];
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+pub type Socket = Box<dyn Stream>;
+
+pub fn runtime() -> Result<Runtime> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+}
+
+/// Everything needed to connect, read from a target.
+pub struct Settings {
+    pub servers: Vec<Server>,
+    config: Config,
+}
+
+impl Settings {
+    pub fn of(target: &Target) -> Result<Self> {
+        let bad = |message: &str| Error::new(ErrorKind::Settings, message);
+        let mut address = Address::of(target)?;
+        let tls = address.take_tls()?;
+        let mut config = Config::new();
+        // Encryption is settled before tokio-postgres gets the socket: see `Settled`.
+        config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct);
+        config.application_name(address.take(&["applicationname"]).unwrap_or_else(|| "sqldock".into()));
+        if let Some(user) = address.user.take() {
+            config.user(user);
+        }
+        if let Some(password) = address.password.take() {
+            config.password(password);
+        }
+        if let Some(database) = address.take(&["dbname"]).or(address.database.take()) {
+            config.dbname(database);
+        }
+        let schema = address.take(&["schema", "currentschema"]).filter(|schema| schema != "public");
+        let schema = schema
+            .map(|schema| format!("-c search_path={}", schema.replace('\\', "\\\\").replace(' ', "\\ ")));
+        let options: Vec<_> = address.take(&["options"]).into_iter().chain(schema).collect();
+        if !options.is_empty() {
+            config.options(options.join(" "));
+        }
+        config.channel_binding(match address.take(&["channelbinding"]).as_deref() {
+            Some("disable") => config::ChannelBinding::Disable,
+            Some("prefer") | None => config::ChannelBinding::Prefer,
+            Some("require") => config::ChannelBinding::Require,
+            Some(_) => return Err(bad("`channel_binding` must be disable, prefer or require")),
+        });
+        let seconds = address.take(&["connecttimeout"]).map(|seconds| seconds.parse());
+        let seconds = seconds.transpose().map_err(|_| bad("`connect_timeout` is not a number"))?;
+        let timeout =
+            Duration::from_secs(seconds.filter(|&seconds| seconds > 0).unwrap_or(DEFAULT_CONNECT_SECONDS));
+        let port = address
+            .take(&["port"])
+            .map(|port| port.parse())
+            .transpose()
+            .map_err(|_| bad("`port` is not a number"))?;
+        if let Some(host) = address.take(&["host"]) {
+            address.hosts = vec![(host, address.hosts.first().and_then(|(_, port)| *port))];
+        }
+        address.take(&IGNORED_KEYS);
+        address.finish()?;
+        if address.hosts.is_empty() {
+            address.hosts.push(("localhost".into(), None));
+        }
+        let server = |(host, own): (String, Option<u16>)| Server {
+            host,
+            port: port.or(own).unwrap_or(DEFAULT_PORT),
+            tls: tls.clone(),
+            timeout,
+        };
+        Ok(Self { servers: address.hosts.into_iter().map(server).collect(), config })
+    }
+
+    pub async fn sign_in(&self, server: &Server) -> Result<(Socket, CancelToken)> {
+        let sign_in = async {
+            let (mut socket, binding) = server.dial().await?;
+            let (client, _) =
+                self.config.connect_raw(&mut socket, Settled(binding)).await.map_err(client_error)?;
+            let token = client.cancel_token();
+            Ok((socket, token))
+        };
+        server.in_time(sign_in).await.map_err(|mut error| {
+            error.message = format!("{}:{}: {}", server.host, server.port, error.message);
+            error
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct Server {
+    host: String,
+    port: u16,
+    tls: Tls,
+    timeout: Duration,
+}
+
+impl Server {
+    pub async fn cancel(&self, token: &CancelToken) -> Result<()> {
+        self.in_time(async {
+            let (socket, binding) = self.dial().await?;
+            token.cancel_query_raw(socket, Settled(binding)).await.map_err(client_error)
+        })
+        .await
+    }
+
+    async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let late =
+            |_| Error::new(ErrorKind::Connection, format!("no answer within {} s", self.timeout.as_secs()));
+        tokio::time::timeout(self.timeout, work).await.map_err(late)?
+    }
+
+    async fn dial(&self) -> Result<(Socket, ChannelBinding)> {
+        #[cfg(unix)]
+        if self.host.starts_with('/') {
+            let socket =
+                tokio::net::UnixStream::connect(format!("{}/.s.PGSQL.{}", self.host, self.port)).await?;
+            return Ok((Box::new(socket), ChannelBinding::none()));
+        }
+        let mut socket = TcpStream::connect((self.host.as_str(), self.port)).await?;
+        socket.set_nodelay(true)?;
+        if self.tls.mode != TlsMode::Disable {
+            let mut request = BytesMut::new();
+            postgres_protocol::message::frontend::ssl_request(&mut request);
+            socket.write_all(&request).await?;
+            if socket.read_u8().await? == b'S' {
+                let mut connector = MakeRustlsConnect::new(crate::tls::client_config(&self.tls)?);
+                let Ok(connector) = MakeTlsConnect::<TcpStream>::make_tls_connect(&mut connector, &self.host);
+                let socket = connector.connect(socket).await?;
+                let binding = socket.channel_binding();
+                return Ok((Box::new(socket), binding));
+            }
+            if self.tls.mode != TlsMode::Prefer {
+                return Err(Error::new(
+                    ErrorKind::Connection,
+                    "the server does not offer TLS, which the settings require",
+                ));
+            }
+        }
+        Ok((Box::new(socket), ChannelBinding::none()))
+    }
+}
+
+/// tokio-postgres displays a server's error as two generic words, and keeps the cause apart.
+fn client_error(error: tokio_postgres::Error) -> Error {
+    let message = match (error.as_db_error(), std::error::Error::source(&error)) {
+        (Some(refusal), _) => refusal.message().to_owned(),
+        (None, Some(cause)) => format!("{error}: {cause}"),
+        (None, None) => error.to_string(),
+    };
+    let mut failure = Error::new(ErrorKind::Connection, message);
+    failure.code = error.code().map(|code| code.code().to_owned());
+    failure
+}
+
+/// Stands in for a TLS connector on a socket whose encryption is already settled. That lets
+/// tokio-postgres borrow the socket instead of owning it, and still bind SCRAM to the channel.
+struct Settled(ChannelBinding);
+
+struct SettledStream<S>(S, Cell<Option<ChannelBinding>>);
+
+impl<S: Stream> TlsConnect<S> for Settled {
+    type Stream = SettledStream<S>;
+    type Error = io::Error;
+    type Future = Ready<io::Result<Self::Stream>>;
+
+    fn connect(self, socket: S) -> Self::Future {
+        ready(Ok(SettledStream(socket, Cell::new(Some(self.0)))))
+    }
+}
+
+impl<S: Stream> TlsStream for SettledStream<S> {
+    fn channel_binding(&self) -> ChannelBinding {
+        self.1.take().unwrap_or_else(ChannelBinding::none)
+    }
+}
+
+impl<S: Stream> AsyncRead for SettledStream<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buffer)
+    }
+}
+
+impl<S: Stream> AsyncWrite for SettledStream<S> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
+    }
+}

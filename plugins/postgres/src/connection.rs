@@ -1,0 +1,307 @@
+//! Runs statements.
+
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use fallible_iterator::FallibleIterator;
+use postgres_protocol::{
+    Oid,
+    message::{backend::Message, frontend},
+};
+use sqldock_plugin_api::{
+    Cancel, Cell, Connection, Error, ErrorKind, Info, Level, Load, Mode, Outcome, Result, Routine, Rows,
+    Schema, Sink, Statement, Table, TableQuery, Target, log,
+};
+use tokio::runtime::Runtime;
+use tokio_postgres::{CancelToken, types::Type};
+
+use crate::{
+    catalog,
+    connect::{Server, Settings, runtime},
+    values::{self, Form},
+    wire::{Wire, engine_error},
+};
+
+/// Words that show a plan could run in parallel, which a row limit on the portal would prevent.
+const PARALLEL_WORDS: [&str; 12] = [
+    "where", "group", "order", "join", "distinct", "count", "sum", "avg", "min", "max", "stddev", "variance",
+];
+
+pub struct Session {
+    // Declared first, so that the socket closes before its runtime goes.
+    link: Link,
+    runtime: Runtime,
+}
+
+struct Link {
+    wire: Wire,
+    server: Arc<(Server, CancelToken)>,
+    /// What must be set for each statement so that text is read and written as the host expects.
+    /// Nothing is set for the session, which a transaction pooler would hand to others.
+    settings: Vec<&'static str>,
+    /// A time limit of the account's own, which is never raised.
+    own_timeout_ms: Option<u64>,
+    in_transaction: bool,
+    broken: bool,
+}
+
+impl Session {
+    pub fn open(target: &Target) -> Result<Self> {
+        let (settings, runtime) = (Settings::of(target)?, runtime()?);
+        let mut attempt = Err(Error::default());
+        for server in &settings.servers {
+            attempt = runtime
+                .block_on(settings.sign_in(server))
+                .map(|(socket, token)| (socket, token, server.clone()));
+            if attempt.is_ok() {
+                break;
+            }
+        }
+        let (socket, token, server) = attempt?;
+        let link = Link {
+            wire: Wire::new(socket),
+            server: Arc::new((server, token)),
+            settings: vec!["standard_conforming_strings = on"],
+            own_timeout_ms: None,
+            in_transaction: false,
+            broken: false,
+        };
+        let mut session = Self { link, runtime };
+        let sql = "SELECT current_setting('extra_float_digits')::int < 1, current_setting('bytea_output') <> 'hex', \
+                   (extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::bigint";
+        for row in Rows::read(&mut session, sql, &[])? {
+            session.link.settings.extend(row.flag(0).then_some("extra_float_digits = 3"));
+            session.link.settings.extend(row.flag(1).then_some("bytea_output = hex"));
+            session.link.own_timeout_ms = row.count(2).filter(|&limit| limit > 0);
+        }
+        Ok(session)
+    }
+
+    /// Runs `work`, and notes whether the connection came through it.
+    fn drive<T>(&mut self, work: impl AsyncFnOnce(&mut Link) -> Result<T>) -> Result<T> {
+        let link = &mut self.link;
+        let result = self.runtime.block_on(async {
+            link.wire.outgoing.clear();
+            link.wire.settle().await.map_err(|mut error| {
+                error.kind = ErrorKind::Connection;
+                error.not_run = true;
+                error
+            })?;
+            work(link).await
+        });
+        // A statement that could not be queued leaves the count of owed answers wrong.
+        link.broken |= !link.wire.outgoing.is_empty()
+            || result.as_ref().is_err_and(|error| error.kind == ErrorKind::Connection);
+        link.wire.shrink();
+        result
+    }
+
+    /// Names that the driver does not know are looked up, if the connection still can.
+    fn type_names(&mut self, types: &[Oid]) -> Vec<String> {
+        let mut name = |oid: &Oid| match Type::from_oid(*oid) {
+            Some(known) => Some(known.name().to_owned()),
+            None if self.link.broken => None,
+            None => Rows::read(self, "SELECT $1::oid::regtype::text", &[&oid.to_string()])
+                .ok()?
+                .rows
+                .first()?
+                .optional(0),
+        };
+        types.iter().map(|oid| name(oid).unwrap_or_else(|| format!("oid {oid}"))).collect()
+    }
+
+    fn end(&mut self, verb: &str) -> Result<()> {
+        self.drive(async |link| {
+            // COMMIT would roll an aborted transaction back, and report no error.
+            if verb == "COMMIT" && link.wire.status == b'E' {
+                return Err(Error::new(ErrorKind::Statement, "the transaction was aborted"));
+            }
+            link.in_transaction = false;
+            link.wire.script(verb)?;
+            link.wire.script("DISCARD ALL")?;
+            link.wire.send().await?;
+            link.wire.finish_group().await
+        })
+    }
+}
+
+impl Link {
+    fn queue_settings(&mut self, scope: &str, timeout_ms: Option<u64>) -> Result<()> {
+        let timeout = timeout_ms.filter(|&ours| self.own_timeout_ms.is_none_or(|own| ours < own));
+        let timeout = timeout.map(|limit| format!("statement_timeout = {}", limit.min(i32::MAX as u64)));
+        let mut settings = self.settings.iter().copied().chain(timeout.as_deref());
+        settings.try_for_each(|setting| self.wire.command(&format!("SET {scope} {setting}")))
+    }
+
+    async fn run(&mut self, statement: &Statement<'_>, sink: &mut dyn Sink) -> Result<(Outcome, Vec<Oid>)> {
+        let options = statement.options;
+        let (reading, alone) = (options.mode == Mode::Read, !self.in_transaction);
+        if reading && alone {
+            self.wire.command("BEGIN READ ONLY")?;
+        }
+        self.queue_settings(if reading || !alone { "LOCAL" } else { "SESSION" }, options.timeout_ms)?;
+        // A read is in one group with its BEGIN, so that it is skipped if that fails. VACUUM and its
+        // like must be first in theirs, and a script is a group of its own.
+        if !reading && (alone || options.mode == Mode::Script) {
+            self.wire.sync();
+            self.wire.send().await?;
+            self.wire.finish_group().await?;
+        }
+        if options.mode == Mode::Script {
+            self.wire.script(statement.sql)?;
+        } else {
+            let mut words = statement.sql.split(|c: char| !c.is_ascii_alphabetic());
+            let parallel =
+                words.any(|word| PARALLEL_WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)));
+            let limit = options
+                .row_limit
+                .filter(|_| reading && !parallel)
+                .and_then(|limit| i32::try_from(limit).ok());
+            self.wire.bind(statement.sql, statement.params)?;
+            frontend::describe(b'P', "", &mut self.wire.outgoing)?;
+            frontend::execute("", limit.unwrap_or(0), &mut self.wire.outgoing)?;
+            self.wire.sync();
+        }
+        if alone {
+            // Sent with the statement, and answered while the host replies.
+            if reading {
+                self.wire.command("ROLLBACK")?;
+            }
+            self.wire.command("DISCARD ALL")?;
+            self.wire.sync();
+        }
+        self.wire.send().await?;
+        self.receive(statement, sink).await
+    }
+
+    async fn receive(
+        &mut self,
+        statement: &Statement<'_>,
+        sink: &mut dyn Sink,
+    ) -> Result<(Outcome, Vec<Oid>)> {
+        let (mut outcome, mut types, mut forms) = (Outcome::default(), Vec::new(), Vec::new());
+        let mode = statement.options.mode;
+        let mut wanted = mode != Mode::Script;
+        loop {
+            match self.wire.next().await? {
+                Message::RowDescription(description) if wanted => {
+                    let fields: Vec<_> = description.fields().collect()?;
+                    sink.columns(&fields.iter().map(|field| field.name()).collect::<Vec<_>>());
+                    types = fields.iter().map(|field| field.type_oid()).collect();
+                    forms = types.iter().copied().map(Form::of).collect();
+                }
+                Message::DataRow(row) if wanted => {
+                    wanted = values::deliver(&row, &forms, sink)?;
+                    if !wanted && mode == Mode::Read {
+                        if !self.wire.ends_soon().await {
+                            self.broken = true;
+                            stop(&self.server).await;
+                        }
+                        return Ok((outcome, types));
+                    }
+                }
+                Message::CommandComplete(done) if mode != Mode::Read => {
+                    if let Some(Ok(count)) = done.tag()?.rsplit(' ').next().map(str::parse::<u64>) {
+                        *outcome.affected_rows.get_or_insert(0) += count;
+                    }
+                }
+                Message::ErrorResponse(body) => {
+                    self.broken |= self.wire.finish_group().await.is_err();
+                    return Err(engine_error(&body, statement.sql));
+                }
+                Message::CopyInResponse(_) | Message::CopyOutResponse(_) => {
+                    self.broken = true;
+                    return Err(Error::unsupported("COPY to or from the client"));
+                }
+                Message::ReadyForQuery(_) => return Ok((outcome, types)),
+                _ => {}
+            }
+        }
+    }
+}
+
+async fn stop((server, token): &(Server, CancelToken)) {
+    if let Err(error) = server.cancel(token).await {
+        log(Level::Warn, &format!("could not cancel a statement: {error}"));
+    }
+}
+
+impl Connection for Session {
+    fn run(&mut self, statement: &Statement<'_>, sink: &mut dyn Sink) -> Result<Outcome> {
+        let (mut outcome, types) = self.drive(async |link| link.run(statement, sink).await)?;
+        if statement.options.column_types {
+            outcome.column_types = self.type_names(&types);
+        }
+        Ok(outcome)
+    }
+
+    fn canceller(&self) -> Box<dyn Cancel> {
+        let server = self.link.server.clone();
+        Box::new(move || match runtime() {
+            Ok(runtime) => runtime.block_on(stop(&server)),
+            Err(error) => log(Level::Warn, &format!("could not cancel a statement: {error}")),
+        })
+    }
+
+    fn tables(&mut self, query: &TableQuery) -> Result<Vec<Table>> {
+        catalog::tables(self, query)
+    }
+
+    fn is_usable(&mut self) -> bool {
+        !self.link.broken && !self.link.in_transaction
+    }
+
+    fn schemas(&mut self) -> Result<Vec<Schema>> {
+        catalog::schemas(self)
+    }
+
+    fn info(&mut self) -> Result<Info> {
+        catalog::info(self)
+    }
+
+    fn routines(&mut self, names: &[String]) -> Result<Vec<Routine>> {
+        catalog::routines(self, names)
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.drive(async |link| {
+            link.in_transaction = true;
+            link.wire.script("BEGIN")?;
+            link.wire.send().await?;
+            link.wire.finish_group().await
+        })
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.end("COMMIT")
+    }
+
+    fn rollback(&mut self) -> Result<()> {
+        self.end("ROLLBACK")
+    }
+
+    fn load(&mut self, load: &Load, cells: &[Cell<'_>]) -> Result<()> {
+        let dialect = crate::dialect::dialect();
+        let columns: Vec<_> = load.columns.iter().map(|column| dialect.quote(column)).collect();
+        let sql = format!("COPY {} ({}) FROM STDIN", dialect.quote_table(&load.table), columns.join(", "));
+        let mut data = BytesMut::new();
+        values::write_copy(cells, columns.len(), &mut data);
+        self.drive(async |link| {
+            // If the COPY fails to start, the server ignores the data that follows it.
+            link.wire.script(&sql)?;
+            frontend::CopyData::new(data)?.write(&mut link.wire.outgoing);
+            frontend::copy_done(&mut link.wire.outgoing);
+            link.wire.send().await?;
+            link.wire.finish_group().await
+        })
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // A goodbye keeps "unexpected EOF" out of the server's log. It must not wait.
+        frontend::terminate(&mut self.link.wire.outgoing);
+        let goodbye = async { tokio::time::timeout(std::time::Duration::ZERO, self.link.wire.send()).await };
+        let _ = self.runtime.block_on(goodbye);
+    }
+}
