@@ -1,0 +1,124 @@
+//! The audit log: one JSON line for each call.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::Path,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+use sqldock_policy::Judged;
+
+use crate::{config::AuditLevel, failure::Failure};
+
+const MAX_SQL_CHARS: usize = 4_000;
+const MAX_ERROR_BYTES: usize = 1_000;
+
+/// What is known of a call so far. Apart from `sql`, nothing here comes from the caller's own text.
+#[derive(Clone, Default, Serialize)]
+pub struct Record {
+    pub principal: String,
+    pub tool: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connection: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub statement_class: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub affected_rows: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub truncated: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dry_run: Option<bool>,
+    #[serde(skip)]
+    pub sql: Option<String>,
+}
+
+impl Record {
+    pub fn judged(&mut self, judged: &Judged<'_>) {
+        (self.statement_class, self.command) = (Some(judged.needs.class()), Some(judged.command));
+    }
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    ts: String,
+    event: &'static str,
+    #[serde(flatten)]
+    record: &'a Record,
+    ok: bool,
+    duration_ms: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sql_sha256: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sql: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+pub struct Audit {
+    level: AuditLevel,
+    /// None for standard error.
+    file: Option<Mutex<File>>,
+}
+
+impl Audit {
+    pub fn open(level: AuditLevel, path: Option<&Path>) -> Result<Self, String> {
+        let open = |path: &Path| {
+            let file = private_file().append(true).create(true).open(path);
+            file.map(Mutex::new)
+                .map_err(|error| format!("cannot open the audit file {}: {error}", path.display()))
+        };
+        Ok(Self { level, file: path.filter(|_| level != AuditLevel::Off).map(open).transpose()? })
+    }
+
+    /// Records how a call ended.
+    pub fn finished(&self, record: &Record, took: Duration, failure: Option<&Failure>) {
+        if self.level == AuditLevel::Off {
+            return;
+        }
+        let in_full = self.level == AuditLevel::Sql;
+        let line = Line {
+            ts: format!("{:.3}", jiff::Timestamp::now()),
+            // The name that db-mcp's log filters look for.
+            event: "db_mcp.tool",
+            record,
+            ok: failure.is_none(),
+            duration_ms: took.as_micros() as f64 / 1e3,
+            sql_sha256: record.sql.as_ref().map(|sql| hex::encode(Sha256::digest(sql))),
+            sql: record.sql.as_ref().filter(|_| in_full).map(|sql| format!("{sql:.MAX_SQL_CHARS$}")),
+            rule: failure.and_then(Failure::rule),
+            error: failure
+                .map(|failure| if in_full { failure.text(MAX_ERROR_BYTES) } else { failure.summary() }),
+        };
+        if let Err(error) = self.write(&line) {
+            tracing::error!("cannot write the audit log: {error}");
+        }
+    }
+
+    fn write(&self, line: &Line<'_>) -> io::Result<()> {
+        let mut bytes = Vec::with_capacity(512);
+        serde_json::to_writer(&mut bytes, line)?;
+        bytes.push(b'\n');
+        match &self.file {
+            Some(file) => file.lock().write_all(&bytes),
+            None => io::stderr().write_all(&bytes),
+        }
+    }
+}
+
+/// Options for a file that, if it is made, only its owner can read.
+pub fn private_file() -> std::fs::OpenOptions {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
+}

@@ -1,0 +1,99 @@
+//! One tool call: its deadline, its cancellation, and what is recorded of it.
+//!
+//! A worker thread runs the call, and the runtime watches it. This is what they share.
+
+use std::{sync::Arc, time::Instant};
+
+use parking_lot::{Mutex, MutexGuard};
+use sqldock_plugin_api::Cancel;
+
+use crate::{
+    audit::Record,
+    config::Budget,
+    failure::{Cause, Failure, Result},
+    pool::Slot,
+};
+
+/// Why a call is being stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    Timeout,
+    Cancelled,
+}
+
+/// The connection that a call is using.
+#[derive(Clone)]
+pub struct Hold {
+    pub canceller: Arc<dyn Cancel>,
+    pub slot: Arc<Slot>,
+}
+
+struct State {
+    deadline: Instant,
+    stop: Option<Stop>,
+    hold: Option<Hold>,
+}
+
+pub struct Call {
+    pub started: Instant,
+    pub budget: Budget,
+    state: Mutex<State>,
+    record: Mutex<Record>,
+}
+
+impl Call {
+    pub fn new(budget: Budget, record: Record) -> Self {
+        let started = Instant::now();
+        let state = State { deadline: started + budget.timeout, stop: None, hold: None };
+        Self { started, budget, state: Mutex::new(state), record: Mutex::new(record) }
+    }
+
+    pub fn record(&self) -> MutexGuard<'_, Record> {
+        self.record.lock()
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.state.lock().deadline
+    }
+
+    /// Marks the call as stopped, and gives the connection to cancel if it has one.
+    pub fn stop(&self, why: Stop) -> Option<Hold> {
+        let mut state = self.state.lock();
+        state.stop.get_or_insert(why);
+        state.hold.clone()
+    }
+
+    /// Fails if the call has been stopped.
+    pub fn check(&self) -> Result<()> {
+        self.state.lock().stop.map_or(Ok(()), |why| Err(self.failure(why)))
+    }
+
+    pub fn failure(&self, why: Stop) -> Failure {
+        match why {
+            Stop::Cancelled => Failure::new(Cause::Cancelled, "the call was stopped"),
+            Stop::Timeout => {
+                let message = format!(
+                    "the call passed its time limit of {} ms (statement_timeout_ms), and was stopped",
+                    self.budget.timeout.as_millis()
+                );
+                Failure::new(Cause::Timeout, message)
+                    .hint("narrow the query; sql_explain shows what it scans")
+            }
+        }
+    }
+
+    /// Notes the connection in use, unless the call has been stopped.
+    pub fn hold(&self, hold: Hold) -> Result<()> {
+        let mut state = self.state.lock();
+        state.stop.map_or(Ok(()), |why| Err(self.failure(why)))?;
+        state.hold = Some(hold);
+        Ok(())
+    }
+
+    /// Forgets the connection, and says whether a cancel may have been aimed at it. Such a connection is
+    /// never reused, so a late cancel cannot hit another caller's statement.
+    pub fn release(&self) -> bool {
+        let mut state = self.state.lock();
+        state.hold.take().is_some() && state.stop.is_some()
+    }
+}

@@ -1,0 +1,219 @@
+//! The command line.
+
+mod demo;
+mod plugins;
+mod terminal;
+
+use std::{fs::File, io::Write, path::PathBuf, process::ExitCode, sync::Arc};
+
+use clap::{Args, Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::{
+    config::{Config, Environment, Setting, Sources},
+    drivers::Drivers,
+    mcp,
+    render::printable,
+    service::Service,
+    workers,
+};
+
+/// A message for the person at the terminal.
+type Result<T> = std::result::Result<T, String>;
+
+const EXAMPLES: &str = "Examples:
+  sqldock demo                                  make a sample shop and show a short exchange
+  sqldock shop.db                               serve a SQLite file over stdio
+  sqldock app=postgres://me@localhost/app       serve a database under the name `app`
+  sqldock --config sqldock.toml                 serve the file's connections
+  sqldock query 'SELECT count(*) FROM orders' shop.db
+  sqldock call table_describe '{\"table\": \"orders\"}' shop.db";
+
+/// A database MCP server: an assistant uses real databases, and cannot hurt them or see what it should not.
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    databases: Databases,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Args)]
+struct Databases {
+    /// A database's URL or file, perhaps after NAME=
+    #[arg(value_name = "URL or FILE")]
+    list: Vec<String>,
+}
+
+#[derive(Args)]
+struct Options {
+    /// A TOML file of settings
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A file of environment variables
+    #[arg(long, global = true, value_name = "FILE")]
+    env_file: Option<PathBuf>,
+    /// A folder to look for drivers in first
+    #[arg(long, global = true, value_name = "DIR")]
+    plugin_dir: Vec<PathBuf>,
+    /// The tools to offer: native, or names with commas between them
+    #[arg(long, global = true, value_name = "LIST")]
+    tools: Option<String>,
+    /// read_only, read_write or admin, for connections that do not say
+    #[arg(long, global = true, value_name = "LEVEL")]
+    access: Option<String>,
+    /// The format of results: tsv or json
+    #[arg(long, global = true)]
+    format: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve MCP, which is also what no command does
+    Serve(Databases),
+    /// Make a sample shop, and show a short MCP exchange with it
+    Demo,
+    /// Run one read, as the sql_query tool would
+    Query {
+        /// The statement, or - to read it from standard input
+        #[arg(allow_hyphen_values = true)]
+        sql: String,
+        #[command(flatten)]
+        databases: Databases,
+        /// The connection to use
+        #[arg(long, short, value_name = "NAME")]
+        connection: Option<String>,
+        /// The values to bind, as a JSON array
+        #[arg(long, value_name = "JSON")]
+        params: Option<String>,
+    },
+    /// Call any tool
+    Call {
+        tool: String,
+        /// Its arguments as a JSON object, or - to read them from standard input
+        json: Option<String>,
+        #[command(flatten)]
+        databases: Databases,
+    },
+    /// See the drivers
+    #[command(subcommand)]
+    Plugins(Plugins),
+}
+
+#[derive(Subcommand)]
+enum Plugins {
+    /// List each driver, and each file that was passed over
+    List,
+}
+
+/// What every command starts from.
+struct Start {
+    options: Options,
+    /// The databases that came before the command.
+    databases: Vec<String>,
+    environment: Environment,
+    drivers: Drivers,
+    stdout: File,
+}
+
+impl Start {
+    fn sources(&self, databases: Vec<String>) -> Sources {
+        let options = &self.options;
+        let flags = [
+            ("tools", "--tools", &options.tools),
+            ("access", "--access", &options.access),
+            ("result_format", "--format", &options.format),
+        ];
+        Sources {
+            file: options.config.clone(),
+            databases: [self.databases.clone(), databases].concat(),
+            flags: flags
+                .iter()
+                .filter_map(|(key, flag, value)| Some(Setting::new(key, value.as_deref()?, flag)))
+                .collect(),
+        }
+    }
+
+    fn service(&self, databases: Vec<String>) -> Result<Arc<Service>> {
+        for file in self.drivers.passed_over.iter().filter(|file| file.faulty) {
+            tracing::warn!("{} was passed over: {}", file.path.display(), file.reason);
+        }
+        Service::new(Config::load(&self.sources(databases), &self.environment, &self.drivers)?)
+    }
+
+    /// Prints a line. A reader that has stopped reading, as `head` does, is no error.
+    fn print(&self, text: &str) -> Result<()> {
+        match writeln!(&self.stdout, "{text}") {
+            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+                Err(format!("cannot write the output: {error}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    run(Cli::parse()).unwrap_or_else(|message| {
+        eprintln!("sqldock: {}", printable(&message, 2_000));
+        ExitCode::from(2)
+    })
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    let stdout = crate::stdout::take().map_err(|error| format!("cannot use standard output: {error}"))?;
+    let environment = Environment::load(cli.options.env_file.as_deref())?;
+    start_logging(&environment)?;
+    let drivers = Drivers::discover(&cli.options.plugin_dir, &environment);
+    let start = Start { options: cli.options, databases: cli.databases.list, environment, drivers, stdout };
+    match cli.command {
+        None => serve(start, Vec::new()),
+        Some(Command::Serve(databases)) => serve(start, databases.list),
+        Some(Command::Demo) => demo::run(&start),
+        Some(Command::Query { sql, databases, connection, params }) => {
+            terminal::query(&start, &sql, connection, params, databases.list)
+        }
+        Some(Command::Call { tool, json, databases }) => terminal::call(&start, tool, json, databases.list),
+        Some(Command::Plugins(Plugins::List)) => plugins::list(&start),
+    }
+}
+
+fn serve(start: Start, databases: Vec<String>) -> Result<ExitCode> {
+    let service = start.service(databases)?;
+    let served = workers::run(mcp::serve_stdio(service, start.stdout, interrupted()));
+    served.flatten().map(|()| ExitCode::SUCCESS).map_err(|error| format!("cannot serve: {error}"))
+}
+
+/// Completes when the process is asked to end, so that running statements can be stopped first.
+async fn interrupted() {
+    #[cfg(unix)]
+    if let Ok(mut terminate) = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()) {
+        tokio::select! {
+            _ = terminate.recv() => return,
+            Ok(()) = tokio::signal::ctrl_c() => return,
+        }
+    }
+    if tokio::signal::ctrl_c().await.is_err() {
+        std::future::pending::<()>().await;
+    }
+}
+
+/// Only sqldock's own lines are logged, since a library's may quote a message with its SQL.
+fn start_logging(environment: &Environment) -> Result<()> {
+    let levels = [
+        ("off", LevelFilter::OFF),
+        ("error", LevelFilter::ERROR),
+        ("warn", LevelFilter::WARN),
+        ("info", LevelFilter::INFO),
+        ("debug trace", LevelFilter::DEBUG),
+    ];
+    let level =
+        Setting::new("", environment.get("SQLDOCK_LOG").unwrap_or("warn"), "SQLDOCK_LOG").choice(&levels)?;
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).without_time();
+    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("sqldock", level)).init();
+    Ok(())
+}

@@ -1,0 +1,257 @@
+//! One connection's settings.
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use sqldock_plugin_api::{Address, Capability, Target, abi::Imported};
+use sqldock_policy::{Access, Mask, Pattern, Rules};
+
+use super::{Result, Setting, access, patterns};
+use crate::{
+    drivers::Drivers,
+    spelling::{advice, nearest},
+};
+
+pub const KEYS: &[&str] = &[
+    "url",
+    "engine",
+    "description",
+    "access",
+    "schemas",
+    "allow_tables",
+    "deny_tables",
+    "hidden_columns",
+    "masked_columns",
+    "trusted",
+    "options",
+];
+const RESERVED_IN_PATH: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b'#');
+
+pub struct ConnectionConfig {
+    pub name: String,
+    pub engine: String,
+    pub description: Option<String>,
+    pub access: Access,
+    pub rules: Rules,
+    pub target: Target,
+    /// Or why there is none. That stops only this connection.
+    pub driver: std::result::Result<Arc<Imported>, String>,
+}
+
+/// A connection while its sources are read.
+#[derive(Default)]
+pub struct Draft {
+    pub name: String,
+    pub url: Option<Setting>,
+    pub access: Option<Access>,
+    pub rules: Rules,
+    /// The prefix of the variables that made it.
+    pub prefix: Option<String>,
+    pub from_argument: bool,
+    pub engine: Option<Setting>,
+    pub description: Option<String>,
+    /// Only its driver can tell whether these are valid.
+    pub options: Vec<Setting>,
+}
+
+/// A URL's scheme. A path has none, even with a drive letter.
+pub fn scheme(url: &str) -> Option<String> {
+    let (scheme, _) = url.strip_prefix("jdbc:").unwrap_or(url).split_once(':')?;
+    let valid = scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-".contains(c));
+    // As in SQLAlchemy's `postgresql+psycopg`.
+    valid.then(|| scheme.split('+').next().unwrap_or(scheme).to_lowercase())
+}
+
+/// The name of a URL's database or file.
+pub fn default_name(url: &str) -> String {
+    let path = match (scheme(url), Address::parse(url)) {
+        (Some(scheme), Ok(address)) => address.database.unwrap_or(scheme),
+        // It may hold a password.
+        (Some(scheme), Err(_)) => scheme,
+        (None, _) => url.to_owned(),
+    };
+    Path::new(&path).file_stem().map_or("db".into(), |stem| stem.to_string_lossy().into_owned())
+}
+
+/// Where a URL leads, so that two spellings of one database can be told to be the same.
+pub fn place(url: &Setting) -> Result<String> {
+    let text = url.text()?;
+    let file = match (scheme(&text), Address::parse(&text)) {
+        (Some(_), Ok(address)) if !address.hosts.is_empty() => {
+            return Ok(format!("{:?} {:?}", address.hosts, address.database));
+        }
+        (Some(_), _) => percent_decode_str(text.split_once(':').unwrap_or_default().1)
+            .decode_utf8_lossy()
+            .into_owned()
+            .into(),
+        (None, _) => url.path()?,
+    };
+    Ok(file.canonicalize().unwrap_or(file).display().to_string())
+}
+
+fn snake_case(key: &str) -> String {
+    key.chars()
+        .flat_map(|c| c.is_ascii_uppercase().then_some('_').into_iter().chain([c.to_ascii_lowercase()]))
+        .collect()
+}
+
+impl Draft {
+    /// With `locked`, a setting that would loosen the data rules is an error.
+    pub fn set(&mut self, setting: &Setting, locked: bool) -> Result<()> {
+        let rules = &mut self.rules;
+        let unless_empty = |list: Vec<Pattern>| Some(list).filter(|list| !list.is_empty());
+        match snake_case(&setting.key).as_str() {
+            "url" | "connection_string" => self.url = Some(setting.clone()),
+            "engine" | "type" => self.engine = Some(setting.clone()),
+            "description" => self.description = Some(setting.text()?),
+            "access" => self.access = Some(access(setting)?),
+            "schemas" => rules.schemas.extend(unless_empty(patterns(setting)?)),
+            "allow_tables" => rules.allow_tables.extend(unless_empty(patterns(setting)?)),
+            "deny_tables" => rules.deny_tables.extend(patterns(setting)?),
+            "hidden_columns" => rules.hidden_columns.extend(patterns(setting)?),
+            "masked_columns" => add_masks(&mut rules.masked_columns, setting, "")?,
+            "trusted" if locked => {
+                return Err(setting.error("this would loosen the file's data rules; put it in the file"));
+            }
+            "trusted" => rules.trusted.extend(patterns(setting)?),
+            "options" => self.options.extend(setting.entries()?),
+            other => self.options.push(setting.renamed(other)),
+        }
+        Ok(())
+    }
+
+    pub fn driver<'d>(&self, drivers: &'d Drivers) -> Option<&'d Arc<Imported>> {
+        match self.engine_name() {
+            Some(engine) => drivers.for_engine(&engine),
+            None => drivers.for_file(Path::new(&self.url.as_ref()?.text().ok()?)),
+        }
+    }
+
+    fn engine_name(&self) -> Option<String> {
+        let stated = self.engine.as_ref().and_then(|engine| engine.text().ok());
+        stated.map(|engine| engine.to_lowercase()).or_else(|| scheme(&self.url.as_ref()?.text().ok()?))
+    }
+
+    pub fn finish(mut self, common: &Self, drivers: &Drivers) -> Result<ConnectionConfig> {
+        let driver = self.driver(drivers).cloned();
+        let engine = driver
+            .as_ref()
+            .map(|driver| driver.manifest.name.clone())
+            .or(self.engine_name())
+            .unwrap_or_else(|| "database files".into());
+        let access = self.access.or(common.access).unwrap_or_default();
+        let rules = &mut self.rules;
+        rules.schemas.extend(common.rules.schemas.iter().cloned());
+        rules.allow_tables.extend(common.rules.allow_tables.iter().cloned());
+        rules.deny_tables.extend(common.rules.deny_tables.iter().cloned());
+        rules.hidden_columns.extend(common.rules.hidden_columns.iter().cloned());
+        rules.masked_columns.extend(common.rules.masked_columns.iter().cloned());
+        rules.trusted.extend(common.rules.trusted.iter().cloned());
+
+        let options = self.checked_options(driver.as_deref())?;
+        let url = self.url.as_ref().ok_or_else(|| format!("the connection `{}` has no `url`", self.name))?;
+        let mut text = url.text()?;
+        match driver.as_ref().map(|driver| &driver.manifest) {
+            None => {
+                let mistyped = nearest(&engine, drivers.schemes(), 1)
+                    .into_iter()
+                    .find(|known| strsim::osa_distance(known, &engine) <= 2);
+                if let Some(meant) = mistyped {
+                    return Err(self
+                        .engine
+                        .as_ref()
+                        .unwrap_or(url)
+                        .error(&format!("unknown engine `{engine}`; did you mean `{meant}`?")));
+                }
+            }
+            Some(manifest) if !self.rules.is_empty() && !manifest.has(Capability::DataRules) => {
+                return Err(format!(
+                    "the connection `{}` has data rules, which the {engine} driver cannot uphold",
+                    self.name
+                ));
+            }
+            Some(manifest) if access > Access::ReadOnly && !manifest.has(Capability::Write) => {
+                return Err(format!(
+                    "the connection `{}` is {}, but the {engine} driver only reads",
+                    self.name,
+                    access.name()
+                ));
+            }
+            Some(manifest) if scheme(&text).is_none() => {
+                if manifest.file_extensions.is_empty()
+                    || text.contains("password=")
+                    || (text.contains('@') && text.contains(':'))
+                {
+                    return Err(url.error(
+                        "expected a URL that starts with its scheme, such as postgres://user@host/database",
+                    ));
+                }
+                text = format!(
+                    "{engine}://{}",
+                    utf8_percent_encode(&url.path()?.to_string_lossy(), RESERVED_IN_PATH)
+                );
+            }
+            Some(_) => {}
+        }
+        Ok(ConnectionConfig {
+            driver: driver.ok_or_else(|| drivers.missing(&engine)),
+            target: Target { url: text, options, writable: access > Access::ReadOnly },
+            name: self.name,
+            engine,
+            description: self.description,
+            access,
+            rules: self.rules,
+        })
+    }
+
+    fn checked_options(&self, driver: Option<&Imported>) -> Result<BTreeMap<String, String>> {
+        let mut options = BTreeMap::new();
+        for option in &self.options {
+            let declared = driver.map(|driver| driver.manifest.options.iter().map(String::as_str));
+            match (option.key.as_str(), declared) {
+                ("hyperdrive", _) if self.url.is_some() => {}
+                ("hyperdrive", _) => {
+                    return Err(option.error(
+                        "Hyperdrive exists only on Cloudflare Workers; give the database's own `url`",
+                    ));
+                }
+                (key, Some(declared)) if declared.clone().any(|known| known == key) => {
+                    drop(options.insert(key.to_owned(), option.text()?))
+                }
+                // With no driver there is no telling, and the connection cannot be used anyway.
+                (_, None) if self.url.is_some() => {}
+                (key, declared) => {
+                    return Err(option.error(&format!(
+                        "unknown key; {}",
+                        advice(key, KEYS.iter().copied().chain(declared.into_iter().flatten()))
+                    )));
+                }
+            }
+        }
+        Ok(options)
+    }
+}
+
+/// Reads a table of patterns and masks, or a list of `pattern=mask` in which the mask may be left out.
+fn add_masks(masks: &mut Vec<(Pattern, Mask)>, setting: &Setting, prefix: &str) -> Result<()> {
+    let mask = |setting: &Setting| {
+        setting.choice(&[("redact", Mask::Redact), ("last4", Mask::Last4), ("email", Mask::Email)])
+    };
+    let in_json = setting.text().is_ok_and(|text| text.starts_with('{'));
+    if let (Ok(list), false) = (setting.list(), in_json) {
+        for item in list {
+            let (pattern, name) = item.split_once(['=', ':']).unwrap_or((&item, "redact"));
+            masks.push((Pattern::new(pattern.trim()), mask(&Setting::new("", name, &setting.place))?));
+        }
+        return Ok(());
+    }
+    for entry in setting.entries()? {
+        let pattern = format!("{prefix}{}", entry.key);
+        match entry.is_text() {
+            true => masks.push((Pattern::new(&pattern), mask(&entry)?)),
+            // TOML reads an unquoted `users.ssn` as a table inside a table.
+            false => add_masks(masks, &entry, &format!("{pattern}."))?,
+        }
+    }
+    Ok(())
+}

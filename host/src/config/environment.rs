@@ -1,0 +1,181 @@
+//! Environment variables, a named .env file, and the databases given as arguments.
+
+use std::{collections::BTreeMap, path::Path};
+
+use super::{Builder, KEYS, Result, Setting, connection, file::read_text};
+
+/// What may follow a prefix such as `DATABASE_`, besides a driver's options.
+const SHORTHAND_KEYS: &[&str] = &["url", "access", "hyperdrive"];
+const RULE_KEYS: &[&str] =
+    &["schemas", "allow_tables", "deny_tables", "hidden_columns", "masked_columns", "trusted"];
+
+/// The process's variables, over those of the .env file. An empty one counts as unset.
+#[derive(Clone, Default)]
+pub struct Environment(BTreeMap<String, String>);
+
+impl Environment {
+    /// Only a named file is read, since a client picks the working directory.
+    pub fn load(env_file: Option<&Path>) -> Result<Self> {
+        let own = std::env::vars_os()
+            .filter_map(|(key, value)| Some((key.into_string().ok()?, value.to_string_lossy().into_owned())));
+        let own = Self(own.filter(|(_, value)| !value.is_empty()).collect());
+        let Some(path) = env_file.or(own.get("DB_ENV_FILE").map(Path::new)) else { return Ok(own) };
+        let text = read_text(path)?;
+        let mut variables = BTreeMap::new();
+        for entry in dotenvy::from_read_iter(text.as_bytes()) {
+            let (key, value) = entry.map_err(|error| {
+                // The library's own report quotes the line, which may hold a password.
+                let fragment = if let dotenvy::Error::LineParse(fragment, _) = &error { fragment.lines().next() } else { None };
+                let line = text.lines().position(|line| fragment.is_some_and(|fragment| line.contains(fragment))).unwrap_or_default();
+                format!("{}, line {}: expected NAME=value; put a value with spaces, quotes or backslashes in single quotes", path.display(), line + 1)
+            })?;
+            variables.insert(key, value);
+        }
+        variables.extend(own.0);
+        Ok(Self(variables))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// The variable for `key` under `prefix`.
+    fn setting(&self, prefix: &str, key: &str) -> Option<Setting> {
+        let name = format!("{prefix}_{key}").to_uppercase();
+        self.get(&name).map(|value| Setting::new(key, value, &name))
+    }
+
+    /// Other programs have variables with these prefixes too, so only a near miss is an error.
+    fn check_spelling(&self, prefix: &str, keys: &[&str]) -> Result<()> {
+        let prefix = format!("{}_", prefix.to_uppercase());
+        for (name, key) in
+            self.0.keys().filter_map(|name| Some((name, name.strip_prefix(&prefix)?.to_lowercase())))
+        {
+            let near =
+                |known: &&&str| known.len() > 5 && strsim::osa_distance(known, &key) <= known.len() / 12 + 1;
+            // `DB_SCHEMA` is a common variable of applications.
+            if let Some(meant) =
+                keys.iter().find(near).filter(|_| !keys.contains(&key.as_str()) && key != "schema")
+            {
+                return Err(format!(
+                    "{name}: unknown variable; did you mean `{prefix}{}`?",
+                    meant.to_uppercase()
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Builder<'_> {
+    pub(super) fn read_environment(&mut self, environment: &Environment, arguments: &[String]) -> Result<()> {
+        environment.check_spelling("DB", &[KEYS, &["connections_json", "env_file"]].concat())?;
+        KEYS.iter()
+            .filter_map(|key| environment.setting("DB", key))
+            .try_for_each(|setting| self.set(&setting))?;
+        let named = environment.setting("DB", "connections_json");
+        if let Some(connections) = &named {
+            self.set_connections(connections)?;
+        }
+        let engines = self.drivers.found.iter().map(|found| &found.driver.manifest);
+        let prefixes: Vec<_> = [("database", None)]
+            .into_iter()
+            .chain(engines.map(|engine| (engine.name.as_str(), Some(engine))))
+            .collect();
+        for (prefix, engine) in &prefixes {
+            environment.check_spelling(prefix, &[SHORTHAND_KEYS, RULE_KEYS].concat())?;
+            let Some(url) = environment.setting(prefix, "url").filter(|_| named.is_none()) else { continue };
+            let scheme = connection::scheme(&url.text()?).unwrap_or_default();
+            let engine = engine.or(self.drivers.for_engine(&scheme).map(|driver| &driver.manifest));
+            let draft = self.draft_for(&url, engine.map_or(prefix, |engine| &engine.name), true)?;
+            let options = engine.iter().flat_map(|engine| &engine.options).map(String::as_str);
+            for setting in SHORTHAND_KEYS
+                .iter()
+                .copied()
+                .chain(options)
+                .filter_map(|key| environment.setting(prefix, key))
+            {
+                self.drafts[draft].set(&setting, false)?;
+            }
+            self.drafts[draft].prefix = Some((*prefix).to_owned());
+        }
+        for (position, argument) in arguments.iter().enumerate().rev() {
+            self.add_argument(argument, position)?;
+        }
+        // A rule is never dropped: without its own URL it holds for every connection that it could mean.
+        for (prefix, engine) in prefixes {
+            let (drivers, locked) = (self.drivers, self.file_has_rules);
+            let own = self.drafts.iter().any(|draft| draft.prefix.as_deref() == Some(prefix));
+            let meant = |draft: &&mut connection::Draft| match (own, engine) {
+                (true, _) => draft.prefix.as_deref() == Some(prefix),
+                (false, Some(engine)) => {
+                    draft.driver(drivers).is_some_and(|driver| driver.manifest.name == engine.name)
+                }
+                (false, None) => true,
+            };
+            for draft in self.drafts.iter_mut().filter(meant) {
+                RULE_KEYS
+                    .iter()
+                    .filter_map(|key| environment.setting(prefix, key))
+                    .try_for_each(|rule| draft.set(&rule, locked))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds `[NAME=]URL` or `[NAME=]FILE`, as the default connection.
+    fn add_argument(&mut self, argument: &str, position: usize) -> Result<()> {
+        let is_name =
+            |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+        let named =
+            argument.split_once('=').filter(|(name, _)| is_name(name) && !Path::new(argument).exists());
+        let url = Setting::new(
+            "url",
+            named.map_or(argument, |(_, url)| url),
+            &format!("argument {}", position + 1),
+        );
+        let index = match named {
+            Some((name, _)) => {
+                self.draft(name).set(&url, false)?;
+                self.drafts.iter().position(|draft| draft.name == name).unwrap_or_default()
+            }
+            None => self.draft_for(&url, &connection::default_name(&url.text()?), false)?,
+        };
+        self.drafts[index].from_argument = true;
+        self.drafts[..=index].rotate_right(1);
+        if position == 0 {
+            self.default_connection.take_if(|setting| {
+                !self
+                    .drafts
+                    .iter()
+                    .any(|draft| draft.from_argument && setting.text().as_ref() == Ok(&draft.name))
+            });
+        }
+        Ok(())
+    }
+
+    /// Gives a URL with no name of its own a connection. It joins one that is about the same database, or
+    /// that waits for a URL, so that the rules written for that one hold.
+    fn draft_for(&mut self, url: &Setting, name: &str, name_is_fixed: bool) -> Result<usize> {
+        let place = connection::place(url)?;
+        let drafts = || self.drafts.iter();
+        let joined = (drafts().position(|draft| {
+            draft.url.as_ref().is_some_and(|own| connection::place(own).as_ref() == Ok(&place))
+                && !draft.from_argument
+        }))
+        .or_else(|| drafts().position(|draft| draft.name == name && (name_is_fixed || !draft.from_argument)))
+        .or_else(|| drafts().position(|draft| draft.url.is_none()));
+        let index = joined.unwrap_or(self.drafts.len());
+        if joined.is_none() {
+            let numbered =
+                (1..).map(|number| if number == 1 { name.to_owned() } else { format!("{name}{number}") });
+            let name = numbered
+                .into_iter()
+                .find(|name| !drafts().any(|draft| draft.name == *name))
+                .unwrap_or_default();
+            self.draft(&name);
+        }
+        self.drafts[index].set(url, false)?;
+        Ok(index)
+    }
+}

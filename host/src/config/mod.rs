@@ -1,0 +1,242 @@
+//! Settings, from a TOML file, the environment and arguments, in that order.
+//!
+//! A later source overrides an earlier one's values, but only ever adds to its data rules.
+
+mod connection;
+mod environment;
+mod file;
+mod setting;
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+pub use connection::ConnectionConfig;
+use connection::Draft;
+pub use environment::Environment;
+use etcetera::BaseStrategy;
+pub use setting::Setting;
+use sqldock_policy::{Access, Pattern};
+
+use crate::{drivers::Drivers, spelling::advice};
+
+/// A message that names the place of a bad setting. It never holds a secret.
+pub type Result<T> = std::result::Result<T, String>;
+
+/// The keys at the top of the file. In the environment each is in upper case, after `DB_`.
+pub const KEYS: &[&str] = &[
+    "default_connection",
+    "access",
+    "hidden_columns",
+    "masked_columns",
+    "schemas",
+    "allow_tables",
+    "deny_tables",
+    "trusted",
+    "max_rows",
+    "max_result_bytes",
+    "max_cell_chars",
+    "statement_timeout_ms",
+    "pool_max",
+    "result_format",
+    "audit_log",
+    "audit_file",
+    "tools",
+];
+
+/// The folder for what sqldock keeps on a user's behalf.
+pub fn data_dir() -> Option<PathBuf> {
+    etcetera::choose_base_strategy()
+        .ok()
+        .map(|base| base.data_dir().join("sqldock"))
+        .filter(|folder| folder.is_absolute())
+}
+
+/// Limits on one call.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub max_rows: usize,
+    pub max_result_bytes: usize,
+    pub max_cell_chars: usize,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Tsv,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AuditLevel {
+    Off,
+    /// No SQL, parameter or error text.
+    Meta,
+    Sql,
+}
+
+pub struct Config {
+    /// The default one is first.
+    pub connections: Vec<ConnectionConfig>,
+    pub budget: Budget,
+    pub pool_max: usize,
+    pub format: Format,
+    pub audit_level: AuditLevel,
+    pub audit_file: Option<PathBuf>,
+    /// The setting that picks among the tools.
+    pub tools: Option<Setting>,
+}
+
+/// Where settings come from, besides the environment.
+#[derive(Clone, Default)]
+pub struct Sources {
+    pub file: Option<PathBuf>,
+    /// URLs or files, each perhaps after `NAME=`.
+    pub databases: Vec<String>,
+    /// Flags that stand for top-level keys.
+    pub flags: Vec<Setting>,
+}
+
+/// A configuration while its sources are read.
+struct Builder<'d> {
+    drivers: &'d Drivers,
+    config: Config,
+    drafts: Vec<Draft>,
+    /// What holds for every connection.
+    common: Draft,
+    default_connection: Option<Setting>,
+    /// Whether the file has data rules, which other sources then cannot loosen.
+    file_has_rules: bool,
+}
+
+impl Config {
+    pub fn load(sources: &Sources, environment: &Environment, drivers: &Drivers) -> Result<Self> {
+        let budget = Budget {
+            max_rows: 200,
+            max_result_bytes: 100_000,
+            max_cell_chars: 2_000,
+            timeout: Duration::from_secs(30),
+        };
+        let config = Self {
+            connections: Vec::new(),
+            budget,
+            pool_max: 5,
+            format: Format::Tsv,
+            audit_level: AuditLevel::Meta,
+            audit_file: None,
+            tools: None,
+        };
+        let mut builder = Builder {
+            drivers,
+            config,
+            drafts: Vec::new(),
+            common: Draft::default(),
+            default_connection: None,
+            file_has_rules: false,
+        };
+        if let Some(path) = sources.file.as_deref().or(environment.get("SQLDOCK_CONFIG").map(Path::new)) {
+            builder.read_file(path)?;
+            builder.file_has_rules =
+                builder.drafts.iter().chain([&builder.common]).any(|draft| !draft.rules.is_empty());
+        }
+        builder.read_environment(environment, &sources.databases)?;
+        sources.flags.iter().try_for_each(|flag| builder.set(flag))?;
+        builder.finish()
+    }
+}
+
+impl Builder<'_> {
+    /// Applies a top-level setting.
+    fn set(&mut self, setting: &Setting) -> Result<()> {
+        let config = &mut self.config;
+        match setting.key.as_str() {
+            "default_connection" => self.default_connection = Some(setting.clone()),
+            "max_rows" => config.budget.max_rows = setting.number(1..=1_000_000)?,
+            "max_result_bytes" => config.budget.max_result_bytes = setting.number(1_000..=50_000_000)?,
+            "max_cell_chars" => config.budget.max_cell_chars = setting.number(16..=10_000_000)?,
+            "statement_timeout_ms" => {
+                config.budget.timeout = Duration::from_millis(setting.number(100..=3_600_000)? as u64)
+            }
+            "pool_max" => config.pool_max = setting.number(1..=500)?,
+            "result_format" => {
+                config.format = setting.choice(&[("tsv", Format::Tsv), ("json", Format::Json)])?
+            }
+            "audit_log" => {
+                let levels = [
+                    ("off 0 false no none", AuditLevel::Off),
+                    ("meta", AuditLevel::Meta),
+                    ("sql", AuditLevel::Sql),
+                ];
+                config.audit_level = setting.choice(&levels)?;
+            }
+            "audit_file" => config.audit_file = Some(setting.path()?),
+            "tools" => config.tools = Some(setting.clone()),
+            key if KEYS.contains(&key) => {
+                self.common.set(setting, self.file_has_rules)?;
+                // A later source's general level lowers an earlier one's for a connection, and never raises it.
+                for draft in self.drafts.iter_mut().filter(|_| key == "access") {
+                    draft.access = draft.access.min(self.common.access);
+                }
+            }
+            key => {
+                return Err(setting.error(&format!(
+                    "unknown key; {}",
+                    advice(key, KEYS.iter().copied().chain(["connections"]))
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The connection of this name, which is made if it is new.
+    fn draft(&mut self, name: &str) -> &mut Draft {
+        let index = self.drafts.iter().position(|draft| draft.name == name).unwrap_or_else(|| {
+            self.drafts.push(Draft { name: name.to_owned(), ..Draft::default() });
+            self.drafts.len() - 1
+        });
+        &mut self.drafts[index]
+    }
+
+    /// Applies a table of connections by name.
+    fn set_connections(&mut self, connections: &Setting) -> Result<()> {
+        let locked = self.file_has_rules;
+        for connection in connections.entries()? {
+            let draft = self.draft(&connection.key);
+            match connection.is_text() {
+                true => draft.set(&connection.renamed("url"), locked)?,
+                false => connection.entries()?.iter().try_for_each(|setting| draft.set(setting, locked))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Config> {
+        if self.drafts.is_empty() {
+            return Err("no database is configured; give a URL or a file, as in `sqldock shop.db`, or try `sqldock demo`".into());
+        }
+        if let Some(setting) = &self.default_connection {
+            let (name, names) = (setting.text()?, || self.drafts.iter().map(|draft| draft.name.as_str()));
+            let unknown =
+                || setting.error(&format!("there is no connection `{name}`; {}", advice(&name, names())));
+            let index = names().position(|known| known == name).ok_or_else(unknown)?;
+            self.drafts[..=index].rotate_right(1);
+        }
+        for draft in self.drafts {
+            self.config.connections.push(draft.finish(&self.common, self.drivers)?);
+        }
+        Ok(self.config)
+    }
+}
+
+fn patterns(setting: &Setting) -> Result<Vec<Pattern>> {
+    Ok(setting.list()?.iter().map(|text| Pattern::new(text)).collect())
+}
+
+fn access(setting: &Setting) -> Result<Access> {
+    setting.choice(&[
+        ("read_only ro readonly read-only read", Access::ReadOnly),
+        ("read_write rw readwrite read-write write", Access::ReadWrite),
+        ("admin full ddl", Access::Admin),
+    ])
+}

@@ -1,0 +1,105 @@
+//! A configured connection: its policy, its pool, and what is remembered of its catalog.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use sqldock_plugin_api::{Capability, Error, ErrorKind, Manifest};
+use sqldock_policy::{Guard, Memory, Policy};
+
+use crate::{
+    call::Call,
+    config::ConnectionConfig,
+    failure::Result,
+    pool::{Pool, Session},
+};
+
+/// Someone else's change to a view or a column must count within a second.
+const MEMORY_LIFE: Duration = Duration::from_millis(750);
+
+pub struct Database {
+    pub name: String,
+    pub engine: String,
+    pub description: Option<String>,
+    pub policy: Policy,
+    /// Or why it has no driver.
+    pool: std::result::Result<Arc<Pool>, String>,
+    memory: Mutex<Option<(Instant, Arc<Memory>)>>,
+}
+
+/// A session, and the policy that everything asked of it goes through.
+pub struct Link<'c> {
+    pub session: Session<'c>,
+    policy: &'c Policy,
+    memory: Arc<Memory>,
+}
+
+impl Link<'_> {
+    pub fn guard(&mut self) -> Guard<'_> {
+        Guard::new(self.policy, &mut self.session, &self.memory)
+    }
+}
+
+impl Database {
+    pub fn new(config: ConnectionConfig, pool_max: usize) -> Self {
+        let manifest = config.driver.as_ref().map(|driver| &driver.manifest);
+        let policy = Policy {
+            dialect: manifest.map(|manifest| manifest.dialect.clone()).unwrap_or_default(),
+            scripts: manifest.is_ok_and(|manifest| manifest.has(Capability::Scripts)),
+            access: config.access,
+            rules: config.rules,
+        };
+        let pool = config.driver.map(|driver| Pool::new(driver, config.target, pool_max));
+        Self {
+            name: config.name,
+            engine: config.engine,
+            description: config.description,
+            policy,
+            pool,
+            memory: Mutex::default(),
+        }
+    }
+
+    pub fn pool(&self) -> Result<&Arc<Pool>> {
+        Ok(self.pool.as_ref().map_err(|why| Error::new(ErrorKind::Settings, why))?)
+    }
+
+    pub fn manifest(&self) -> Result<&Manifest> {
+        Ok(&self.pool()?.driver.manifest)
+    }
+
+    pub fn link<'c>(&'c self, call: &'c Call) -> Result<Link<'c>> {
+        let session = self.pool()?.session(call)?;
+        let mut memory = self.memory.lock();
+        memory.take_if(|(since, _)| since.elapsed() > MEMORY_LIFE);
+        let memory = memory.get_or_insert_with(|| (Instant::now(), Arc::default())).1.clone();
+        Ok(Link { session, policy: &self.policy, memory })
+    }
+
+    pub fn forget_catalog(&self) {
+        *self.memory.lock() = None;
+    }
+
+    /// Runs `work`, which must change nothing, since it may run twice: after a pooled connection turns out
+    /// to be dead, or after a name is missing from a catalog that may be out of date.
+    pub fn read<T>(&self, call: &Call, mut work: impl FnMut(&mut Link<'_>) -> Result<T>) -> Result<T> {
+        let mut link = self.link(call)?;
+        let result = work(&mut link);
+        // Some statements end quietly, with a wrong answer, when they are cancelled.
+        call.check()?;
+        match &result {
+            Err(failure) if failure.is_kind(ErrorKind::Connection) && link.session.reused => {
+                self.pool()?.close_idle(true)
+            }
+            Err(failure) if failure.is_unknown_name() && !self.policy.rules.is_empty() => {
+                self.forget_catalog()
+            }
+            _ => return result,
+        }
+        drop(link);
+        let result = work(&mut self.link(call)?);
+        call.check().and(result)
+    }
+}

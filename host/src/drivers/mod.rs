@@ -1,0 +1,138 @@
+//! The drivers that this host has, and why it has no others.
+
+mod load;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use sqldock_plugin_api::abi::Imported;
+
+use crate::config::Environment;
+
+pub struct Found {
+    pub driver: Arc<Imported>,
+    /// None if it is linked in.
+    pub path: Option<PathBuf>,
+}
+
+/// A file or folder that gave no driver.
+pub struct PassedOver {
+    pub path: PathBuf,
+    pub reason: String,
+    /// Whether something is wrong with it, rather than another copy having come first.
+    pub faulty: bool,
+}
+
+#[derive(Default)]
+pub struct Drivers {
+    pub found: Vec<Found>,
+    pub passed_over: Vec<PassedOver>,
+    pub searched: Vec<PathBuf>,
+}
+
+impl Drivers {
+    /// Loads the first working library of each name. The working directory is never searched, since an
+    /// MCP server often starts inside someone else's checkout.
+    pub fn discover(plugin_dirs: &[PathBuf], environment: &Environment) -> Self {
+        let mut drivers = Self::default();
+        for folder in plugin_dirs {
+            drivers.search(&std::path::absolute(folder).unwrap_or_default(), true);
+        }
+        for folder in std::env::split_paths(environment.get("SQLDOCK_PLUGIN_PATH").unwrap_or_default()) {
+            if folder.is_absolute() {
+                drivers.search(&folder, true);
+            } else if !folder.as_os_str().is_empty() {
+                drivers.pass_over(folder, "SQLDOCK_PLUGIN_PATH takes only absolute paths".into(), true);
+            }
+        }
+        for driver in load::bundled() {
+            if drivers.named(&driver.manifest.name).is_none() {
+                drivers.found.push(Found { driver: Arc::new(driver), path: None });
+            }
+        }
+        let beside = std::env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
+        let system = beside
+            .as_ref()
+            .map(|folder| folder.join(option_env!("SQLDOCK_LIB_DIR").unwrap_or("../lib/sqldock")));
+        for folder in
+            [crate::config::data_dir().map(|data| data.join("plugins")), beside, system].into_iter().flatten()
+        {
+            drivers.search(&folder, false);
+        }
+        drivers
+    }
+
+    fn search(&mut self, folder: &Path, named_by_user: bool) {
+        if self.searched.iter().any(|searched| searched == folder) {
+            return;
+        }
+        self.searched.push(folder.to_owned());
+        let mut paths: Vec<_> = match std::fs::read_dir(folder) {
+            Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
+            Err(error) if named_by_user => return self.pass_over(folder.to_owned(), error.to_string(), true),
+            Err(_) => return,
+        };
+        paths.sort();
+        for path in paths {
+            let Some(name) = load::driver_name(&path) else { continue };
+            if self.named(&name).is_some() {
+                self.pass_over(path, format!("another `{name}` driver came first"), false);
+                continue;
+            }
+            match load::load(&path, &name) {
+                Ok(driver) => self.found.push(Found { driver: Arc::new(driver), path: Some(path) }),
+                Err(reason) => self.pass_over(path, reason, true),
+            }
+        }
+    }
+
+    fn pass_over(&mut self, path: PathBuf, reason: String, faulty: bool) {
+        self.passed_over.push(PassedOver { path, reason, faulty });
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Arc<Imported>> {
+        self.found.iter().map(|found| &found.driver)
+    }
+
+    fn named(&self, name: &str) -> Option<&Arc<Imported>> {
+        self.all().find(|driver| driver.manifest.name == name)
+    }
+
+    /// The driver for an engine's name or a URL's scheme.
+    pub fn for_engine(&self, engine: &str) -> Option<&Arc<Imported>> {
+        self.named(engine).or_else(|| {
+            self.all().find(|driver| driver.manifest.schemes.iter().any(|scheme| scheme == engine))
+        })
+    }
+
+    /// The driver that opens a file with this ending.
+    pub fn for_file(&self, path: &Path) -> Option<&Arc<Imported>> {
+        let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let opens = |ending: &str| {
+            self.all().find(|driver| driver.manifest.file_extensions.iter().any(|known| known == ending))
+        };
+        opens(&ending).or_else(|| opens("*"))
+    }
+
+    pub fn schemes(&self) -> impl Iterator<Item = &str> {
+        self.all().flat_map(|driver| &driver.manifest.schemes).map(String::as_str)
+    }
+
+    /// Why there is no driver for `engine`, and how to get one.
+    pub fn missing(&self, engine: &str) -> String {
+        let is_meant = |name: String| engine.starts_with(&name);
+        match self
+            .passed_over
+            .iter()
+            .find(|file| file.faulty && load::driver_name(&file.path).is_some_and(is_meant))
+        {
+            Some(file) => format!("the driver {} was passed over: {}", file.path.display(), file.reason),
+            None => format!(
+                "there is no driver for `{engine}`; put its library beside the program or in --plugin-dir \
+                 (`cargo build --release` makes ours), and see `sqldock plugins list`"
+            ),
+        }
+    }
+}

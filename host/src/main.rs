@@ -1,0 +1,25 @@
+//! sqldock: a database MCP server.
+//!
+//! A call flows one way: `mcp` or `cli`, `service`, `tools`, `ops`, the policy crate, `pool`, a driver,
+//! and back through `render`. docs/architecture.md has the map and its invariants.
+
+mod audit;
+mod call;
+mod cli;
+mod config;
+mod database;
+mod drivers;
+mod failure;
+mod mcp;
+mod ops;
+mod pool;
+mod render;
+mod service;
+mod spelling;
+mod stdout;
+mod tools;
+mod workers;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,7 @@
+//! MCP. Nothing outside this module knows the protocol.
+
+mod handler;
+mod pipes;
+mod stdio;
+
+pub use stdio::serve_stdio;

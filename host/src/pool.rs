@@ -1,0 +1,217 @@
+//! A bounded set of connections to one database, each opened when it is first needed.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use parking_lot::{Condvar, Mutex};
+use sqldock_plugin_api::{
+    Address, Cancel, Cell, Connection, Driver, Error, ErrorKind, Info, Outcome, Routine, RunOptions, Schema,
+    Sink, Statement, Table, TableQuery, Target, abi::Imported,
+};
+use sqldock_policy::{Approved, Catalog};
+
+use crate::{
+    call::{Call, Hold},
+    failure::Result,
+};
+
+type DriverResult<T> = sqldock_plugin_api::Result<T>;
+
+const IDLE_LIMIT: Duration = Duration::from_secs(300);
+/// How often a call that waits for a connection looks at whether it was stopped.
+const WAIT_POLL: Duration = Duration::from_millis(10);
+
+struct Open {
+    connection: Box<dyn Connection>,
+    canceller: Arc<dyn Cancel>,
+    last_used: Instant,
+}
+
+#[derive(Default)]
+struct State {
+    /// The most recently used is last.
+    idle: Vec<Open>,
+    busy: usize,
+    /// Whether the last attempt to connect failed.
+    failing: bool,
+}
+
+pub struct Pool {
+    pub driver: Arc<Imported>,
+    target: Target,
+    max: usize,
+    state: Mutex<State>,
+    freed: Condvar,
+}
+
+/// The right to use one of a pool's connections.
+pub struct Slot {
+    pool: Arc<Pool>,
+    freed: AtomicBool,
+}
+
+impl Slot {
+    /// Also called for a connection that ignores its cancel, so that it takes up no place for ever.
+    pub fn free(&self) {
+        if !self.freed.swap(true, Ordering::Relaxed) {
+            self.pool.state.lock().busy -= 1;
+            self.pool.freed.notify_one();
+        }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.free();
+    }
+}
+
+impl Pool {
+    pub fn new(driver: Arc<Imported>, target: Target, max: usize) -> Arc<Self> {
+        Arc::new(Self { driver, target, max, state: Mutex::default(), freed: Condvar::new() })
+    }
+
+    pub fn status(&self) -> &'static str {
+        match &*self.state.lock() {
+            State { failing: true, .. } => "unreachable",
+            State { busy: 0, idle, .. } if idle.is_empty() => "not open",
+            _ => "open",
+        }
+    }
+
+    /// Waits for a free connection, or opens one.
+    pub fn session<'c>(self: &Arc<Self>, call: &'c Call) -> Result<Session<'c>> {
+        let mut state = self.state.lock();
+        while state.busy >= self.max {
+            self.freed.wait_for(&mut state, WAIT_POLL);
+            call.check().map_err(|failure| {
+                failure.note("Detail", format!("all {} connections stayed busy (pool_max)", self.max))
+            })?;
+        }
+        state.busy += 1;
+        let idle = state.idle.pop();
+        drop(state);
+        let slot = Arc::new(Slot { pool: self.clone(), freed: AtomicBool::new(false) });
+        let idle = idle.and_then(|mut open| open.connection.is_usable().then_some(open));
+        let reused = idle.is_some();
+        let open = idle.map_or_else(|| self.connect(), Ok)?;
+        let hold = Hold { canceller: open.canceller.clone(), slot: slot.clone() };
+        let session = Session { open: Some(open), slot, call, reused, broken: false };
+        call.hold(hold)?;
+        Ok(session)
+    }
+
+    fn connect(&self) -> DriverResult<Open> {
+        let connection = self.driver.connect(&self.target).map_err(|error| self.without_secrets(error));
+        self.state.lock().failing = connection.is_err();
+        connection.map(|connection| Open {
+            canceller: connection.canceller().into(),
+            connection,
+            last_used: Instant::now(),
+        })
+    }
+
+    /// A driver should never quote a password. This is for one that does.
+    fn without_secrets(&self, mut error: Error) -> Error {
+        let password = Address::of(&self.target).ok().and_then(|address| address.password);
+        let parts = &mut *error;
+        for text in
+            [Some(&mut parts.message), parts.detail.as_mut(), parts.hint.as_mut()].into_iter().flatten()
+        {
+            *text = password.iter().fold(text.replace(&self.target.url, "the URL"), |text, password| {
+                text.replace(password, "***")
+            });
+        }
+        error
+    }
+
+    /// Closes the connections that have not been used for a while or, with `all`, every idle one.
+    pub fn close_idle(&self, all: bool) {
+        let stale: Vec<_> = self
+            .state
+            .lock()
+            .idle
+            .extract_if(.., |open| all || open.last_used.elapsed() > IDLE_LIMIT)
+            .collect();
+        drop(stale);
+    }
+}
+
+/// A connection on loan to one call. It takes only statements that policy has approved.
+pub struct Session<'c> {
+    open: Option<Open>,
+    slot: Arc<Slot>,
+    call: &'c Call,
+    /// Whether it sat in the pool, where it may have died unseen.
+    pub reused: bool,
+    broken: bool,
+}
+
+impl Session<'_> {
+    fn with<T>(&mut self, work: impl FnOnce(&mut dyn Connection) -> DriverResult<T>) -> DriverResult<T> {
+        let result =
+            self.open.as_mut().map_or_else(|| Err(Error::default()), |open| work(&mut *open.connection));
+        self.broken |= result
+            .as_ref()
+            .is_err_and(|error| matches!(error.kind, ErrorKind::Connection | ErrorKind::Internal));
+        result
+    }
+
+    /// Like `with`, but nothing new starts once the call has been stopped.
+    fn unless_stopped<T>(
+        &mut self,
+        work: impl FnOnce(&mut dyn Connection) -> DriverResult<T>,
+    ) -> DriverResult<T> {
+        self.call.check().map_err(|_| Error::new(ErrorKind::Interrupted, "the call was stopped"))?;
+        self.with(work)
+    }
+
+    pub fn run(
+        &mut self,
+        statement: &Approved<'_>,
+        params: &[Cell<'_>],
+        options: RunOptions,
+        sink: &mut dyn Sink,
+    ) -> DriverResult<Outcome> {
+        self.unless_stopped(|connection| {
+            connection.run(&Statement { sql: statement.sql(), params, options }, sink)
+        })
+    }
+
+    pub fn schemas(&mut self) -> DriverResult<Vec<Schema>> {
+        self.unless_stopped(|connection| connection.schemas())
+    }
+
+    pub fn info(&mut self) -> DriverResult<Info> {
+        self.unless_stopped(|connection| connection.info())
+    }
+}
+
+impl Catalog for Session<'_> {
+    fn tables(&mut self, query: &TableQuery) -> DriverResult<Vec<Table>> {
+        self.unless_stopped(|connection| connection.tables(query))
+    }
+
+    fn routines(&mut self, names: &[String]) -> DriverResult<Vec<Routine>> {
+        self.unless_stopped(|connection| connection.routines(names))
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        let cancelled = self.call.release();
+        if let Some(mut open) = self.open.take()
+            && !(cancelled || self.broken || std::thread::panicking())
+            && open.connection.is_usable()
+        {
+            open.last_used = Instant::now();
+            self.slot.pool.state.lock().idle.push(open);
+        }
+        self.slot.free();
+    }
+}

@@ -1,0 +1,178 @@
+//! Runs a tool call from start to audit line, for any transport.
+
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
+
+use serde_json::{Map, Value};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::{
+    audit::{Audit, Record},
+    call::{Call, Stop},
+    config::{Budget, Config, Format},
+    database::Database,
+    failure::{Cause, Failure, Result},
+    spelling::advice,
+    tools::{self, Tool},
+    workers,
+};
+
+/// How long each attempt to cancel is given. The first may arrive just before its statement starts. After
+/// the last, the connection is abandoned and the caller gets an answer.
+const CANCEL_WAITS_MS: [u64; 4] = [30, 70, 200, 700];
+
+pub struct Service {
+    /// The default one is first.
+    pub databases: Vec<Arc<Database>>,
+    pub budget: Budget,
+    pub format: Format,
+    pub tools: Vec<&'static Tool>,
+    audit: Audit,
+    rule_checks: Vec<Once>,
+}
+
+/// A call as a transport hands it over.
+pub struct Request {
+    /// Who calls, for the audit log.
+    pub principal: String,
+    pub tool: String,
+    pub arguments: Map<String, Value>,
+}
+
+impl Service {
+    pub fn new(config: Config) -> std::result::Result<Arc<Self>, String> {
+        let databases: Vec<_> = config
+            .connections
+            .into_iter()
+            .map(|connection| Arc::new(Database::new(connection, config.pool_max)))
+            .collect();
+        for (database, failure) in
+            databases.iter().filter_map(|database| Some((database, database.pool().err()?)))
+        {
+            tracing::warn!("the connection `{}` cannot be used: {}", database.name, failure.message);
+        }
+        Ok(Arc::new(Self {
+            tools: tools::offered(config.tools.as_ref(), &databases)?,
+            rule_checks: databases.iter().map(|_| Once::new()).collect(),
+            audit: Audit::open(config.audit_level, config.audit_file.as_deref())?,
+            budget: config.budget,
+            format: config.format,
+            databases,
+        }))
+    }
+
+    /// The connection of this name, or the default one.
+    pub fn database(&self, name: Option<&str>) -> Result<&Arc<Database>> {
+        let found = self.databases.iter().find(|database| name.is_none_or(|name| database.name == name));
+        found.ok_or_else(|| {
+            let (name, names) =
+                (name.unwrap_or_default(), self.databases.iter().map(|database| database.name.as_str()));
+            Failure::arguments(format!("there is no connection `{name}`")).hint(advice(name, names))
+        })
+    }
+
+    /// Runs a call until it ends, passes its deadline, or `cancelled` completes.
+    pub async fn call(
+        self: &Arc<Self>,
+        request: Request,
+        cancelled: impl Future<Output = ()>,
+    ) -> Result<String> {
+        let tool = tools::find(&request.tool, &self.tools);
+        let record = Record {
+            principal: request.principal,
+            tool: tools::audit_name(&request.tool),
+            ..Record::default()
+        };
+        let call = Arc::new(Call::new(self.budget, record));
+        let result = match tool {
+            Ok(tool) => {
+                let (service, shared) = (self.clone(), call.clone());
+                watch(
+                    &call,
+                    workers::spawn(move || tool.run(&service, &shared, request.arguments)),
+                    cancelled,
+                )
+                .await
+            }
+            Err(failure) => Err(failure),
+        };
+        let record = call.record();
+        self.audit.finished(&record, call.started.elapsed(), result.as_ref().err());
+        if let Some(name) = record.connection.as_deref().filter(|_| result.is_ok()) {
+            self.check_rules_once(name);
+        }
+        result
+    }
+
+    /// Warns of rules that match nothing, once a connection has been used.
+    fn check_rules_once(&self, name: &str) {
+        let found = self.databases.iter().zip(&self.rule_checks).find(|(database, _)| database.name == name);
+        let Some((database, once)) = found.filter(|(database, _)| !database.policy.rules.is_empty()) else {
+            return;
+        };
+        once.call_once(|| {
+            let (database, call) = (database.clone(), Call::new(self.budget, Record::default()));
+            drop(workers::spawn(move || {
+                for (rule, pattern) in
+                    database.read(&call, |link| Ok(link.guard().unmatched()?)).unwrap_or_default()
+                {
+                    tracing::warn!(
+                        "connection `{}`: `{pattern}` in {} matches nothing; is it a typo?",
+                        database.name,
+                        rule.name()
+                    );
+                }
+            }));
+        });
+    }
+
+    /// Closes connections that have been idle for long or, with `all`, every idle one.
+    pub async fn close_idle(&self, all: bool) {
+        let pools: Vec<_> =
+            self.databases.iter().filter_map(|database| database.pool().ok().cloned()).collect();
+        let closing = workers::spawn(move || pools.iter().for_each(|pool| pool.close_idle(all)));
+        let _ = timeout(Duration::from_millis(200), closing).await;
+    }
+}
+
+/// Waits for a call's work, and stops it at its deadline or when it is cancelled.
+async fn watch<T>(
+    call: &Call,
+    mut work: impl Future<Output = Option<Result<T>>> + Unpin,
+    cancelled: impl Future<Output = ()>,
+) -> Result<T> {
+    let ended = |result: Option<Result<T>>| {
+        result.unwrap_or_else(|| Err(Failure::new(Cause::Host, "the call failed inside sqldock")))
+    };
+    let overdue = async {
+        // Long work moves its deadline on as it makes progress.
+        while Instant::now() < call.deadline().into() {
+            sleep_until(call.deadline().into()).await;
+        }
+    };
+    let why = tokio::select! {
+        biased;
+        result = &mut work => return ended(result),
+        () = cancelled => Stop::Cancelled,
+        () = overdue => Stop::Timeout,
+    };
+    for wait in CANCEL_WAITS_MS {
+        let hold = call.stop(why);
+        if let Some(hold) = hold.clone() {
+            drop(workers::spawn(move || hold.canceller.cancel()));
+        }
+        match timeout(Duration::from_millis(wait), &mut work).await {
+            Ok(result) => return ended(result),
+            // It is still connecting, and will go no further.
+            Err(_) if hold.is_none() => break,
+            Err(_) => {}
+        }
+    }
+    if let Some(hold) = call.stop(why) {
+        tracing::warn!("a connection ignored its cancel, and was abandoned");
+        hold.slot.free();
+    }
+    Err(call.failure(why))
+}

@@ -1,0 +1,164 @@
+//! The tools that list what a database has.
+
+use sqldock_plugin_api::{Cell, Sink, TableKind};
+use sqldock_policy::Access;
+
+use super::{Argument, CONNECTION, Context, Kind, SCHEMA, Tool};
+use crate::{
+    config::Format,
+    database::Database,
+    failure::Result,
+    ops::catalog::{self, Search},
+    render::Page,
+};
+
+const LIMIT: Argument = Argument::optional("limit", Kind::Count(1));
+const OFFSET: Argument = Argument::optional("offset", Kind::Count(0));
+const DEFAULT_LIMIT: usize = 500;
+
+pub const SCHEMAS_LIST: Tool = Tool {
+    name: "schemas_list",
+    description: "List schemas.",
+    needs: Access::ReadOnly,
+    arguments: &[Argument::optional("include_system", Kind::Flag), OFFSET, CONNECTION],
+    handler: |context| {
+        let database = context.database()?;
+        let schemas = catalog::schemas(context.call, database)?;
+        let wanted = schemas
+            .iter()
+            .filter(|schema| !schema.system || context.arguments.flag("include_system") == Some(true));
+        let rows = wanted.map(|schema| [Cell::text(&schema.name), optional(&schema.comment)]);
+        listing(context, Some(database), "schemas", ["name", "comment"], rows.collect())
+    },
+};
+
+pub const TABLES_LIST: Tool = Tool {
+    name: "tables_list",
+    description: "List tables and views. pattern is part of a name, or a LIKE pattern.",
+    needs: Access::ReadOnly,
+    arguments: &[
+        Argument::optional("pattern", Kind::Text),
+        SCHEMA,
+        Argument::optional("include_views", Kind::Flag),
+        LIMIT,
+        OFFSET,
+        CONNECTION,
+    ],
+    handler: |context| {
+        let (database, arguments) = (context.database()?, &context.arguments);
+        let search = arguments.text("pattern").map(Search::new);
+        let tables = catalog::tables(context.call, database, arguments.text("schema"), search.as_ref())?;
+        let is_view = |kind| matches!(kind, TableKind::View | TableKind::MaterializedView);
+        let wanted = tables
+            .iter()
+            .filter(|table| !is_view(table.kind) || arguments.flag("include_views") != Some(false));
+        let rows = wanted.map(|table| {
+            let [schema, name, kind] =
+                [&table.name.schema, &table.name.name, kind_name(table.kind)].map(Cell::text);
+            [
+                schema,
+                name,
+                kind,
+                count(table.estimated_rows),
+                count(table.total_bytes),
+                optional(&table.comment),
+            ]
+        });
+        listing(
+            context,
+            Some(database),
+            "tables",
+            ["schema", "name", "kind", "estimated_rows", "total_bytes", "comment"],
+            rows.collect(),
+        )
+    },
+};
+
+pub const COLUMNS_SEARCH: Tool = Tool {
+    name: "columns_search",
+    description: "Find columns by name in all tables.",
+    needs: Access::ReadOnly,
+    arguments: &[Argument::required("pattern", Kind::Text), SCHEMA, LIMIT, OFFSET, CONNECTION],
+    handler: |context| {
+        let (database, arguments) = (context.database()?, &context.arguments);
+        let tables = catalog::columns(
+            context.call,
+            database,
+            arguments.text("schema"),
+            &Search::new(arguments.needed("pattern")),
+        )?;
+        let rows = tables
+            .iter()
+            .flat_map(|table| table.columns.iter().map(move |column| (table, column)))
+            .map(|(table, column)| {
+                let [schema, table, name, type_name] =
+                    [&table.name.schema, &table.name.name, &column.name, &column.type_name].map(Cell::text);
+                [schema, table, name, type_name, optional(&column.comment)]
+            });
+        listing(
+            context,
+            Some(database),
+            "columns",
+            ["schema", "table", "column", "type", "comment"],
+            rows.collect(),
+        )
+    },
+};
+
+pub fn kind_name(kind: TableKind) -> &'static str {
+    match kind {
+        TableKind::Table => "table",
+        TableKind::Partitioned => "partitioned table",
+        TableKind::View => "view",
+        TableKind::MaterializedView => "materialized view",
+        TableKind::Virtual => "virtual table",
+        TableKind::Sequence => "sequence",
+        TableKind::System => "system table",
+        _ => "foreign table",
+    }
+}
+
+pub fn optional(text: &Option<String>) -> Cell<'_> {
+    text.as_ref().map_or(Cell::Null, Cell::text)
+}
+
+fn count(value: Option<u64>) -> Cell<'static> {
+    value.and_then(|value| i64::try_from(value).ok()).map_or(Cell::Null, Cell::Int)
+}
+
+/// The page of `rows` that the call's `offset` and `limit` pick.
+pub fn listing_page<'a, const N: usize>(
+    context: &Context<'a>,
+    database: Option<&'a Database>,
+    key: &'static str,
+    names: [&str; N],
+    rows: &[[Cell<'_>; N]],
+) -> Page<'a> {
+    let style = context.style(database, context.arguments.count("limit").unwrap_or(DEFAULT_LIMIT));
+    let rest = rows.get(context.arguments.count("offset").unwrap_or(0)..).unwrap_or_default();
+    // In TSV, a column that would only hold NULLs is not worth its tokens.
+    let says_something = |column: &usize| {
+        style.format == Format::Json || rows.is_empty() || rows.iter().any(|row| row[*column] != Cell::Null)
+    };
+    let columns: Vec<_> = (0..N).filter(says_something).collect();
+    let mut page = Page::new(style, Some(key));
+    page.columns(&columns.iter().map(|column| names[*column]).collect::<Vec<_>>());
+    let _ = rest.iter().all(|row| page.row(&columns.iter().map(|column| row[*column]).collect::<Vec<_>>()));
+    page.field("total", rows.len());
+    if page.rows() < rows.len() {
+        page.note(format!("{} in all", rows.len()));
+    }
+    page
+}
+
+fn listing<'a, const N: usize>(
+    context: &Context<'a>,
+    database: Option<&'a Database>,
+    key: &'static str,
+    names: [&str; N],
+    rows: Vec<[Cell<'_>; N]>,
+) -> Result<String> {
+    let page = listing_page(context, database, key, names, &rows);
+    let next = context.arguments.count("offset").unwrap_or(0).saturating_add(page.rows());
+    context.reply(page, &[], &format!("go on with offset={next}"))
+}
