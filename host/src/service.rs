@@ -161,7 +161,7 @@ async fn watch<T>(
     for wait in CANCEL_WAITS_MS {
         let hold = call.stop(why);
         if let Some(hold) = hold.clone() {
-            drop(workers::spawn(move || hold.canceller.cancel()));
+            workers::spawn_urgent(move || hold.canceller.cancel());
         }
         match timeout(Duration::from_millis(wait), &mut work).await {
             Ok(result) => return ended(result),

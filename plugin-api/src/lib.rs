@@ -26,6 +26,7 @@ mod driver;
 mod error;
 mod log;
 mod manifest;
+mod pieces;
 mod rows;
 mod statement;
 
@@ -36,5 +37,6 @@ pub use driver::*;
 pub use error::*;
 pub use log::{Level, log};
 pub use manifest::*;
+pub use pieces::Pieces;
 pub use rows::*;
 pub use statement::*;

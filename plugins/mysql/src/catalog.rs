@@ -3,11 +3,15 @@
 use std::collections::HashMap;
 
 use sqldock_plugin_api::{
-    Cell, Column, Constraint, ConstraintKind, Detail, Family, Index, Info, Name, Result, Routine, Row, Rows,
+    Cell, Column, Constraint, ConstraintKind, Detail, ErrorKind, Info, Name, Result, Routine, Row, Rows,
     Schema, Table, TableKind, TableQuery, Trigger,
 };
 
-use crate::{connection::Session, values::write_literal};
+use crate::{
+    connection::Session,
+    create_table::{self, family, names},
+    values::write_literal,
+};
 
 const SYSTEM_SCHEMAS: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
 const TABLES: &str = "SELECT table_schema, table_name, table_type, engine, table_comment, table_rows, \
@@ -86,20 +90,10 @@ fn table(row: &Row) -> Table {
 
 fn column(row: &Row) -> Column {
     let extra = row.str(7).to_ascii_lowercase();
-    let family = match row.str(4) {
-        "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" => Family::Text,
-        "tinyint" if row.str(3) == "tinyint(1)" => Family::Boolean,
-        "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => Family::Integer,
-        "decimal" | "float" | "double" => Family::Fraction,
-        "date" => Family::Date,
-        "datetime" | "timestamp" => Family::Timestamp,
-        "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "bit" => Family::Bytes,
-        _ => Family::Other,
-    };
     Column {
         name: row.text(2),
         type_name: row.text(3),
-        family,
+        family: family(row.str(3)),
         not_null: row.str(5) == "NO",
         // MariaDB spells the lack of a default as the word.
         default: row.0[6]
@@ -126,20 +120,26 @@ fn unescape(sql: &str) -> String {
 }
 
 fn named(session: &mut Session, name: &Name, detail: Detail) -> Result<Option<Table>> {
-    let schema = if name.schema.is_empty() { session.database() } else { &name.schema };
-    let own_catalog = schema.eq_ignore_ascii_case("information_schema");
+    let name = match if name.schema.is_empty() { session.database() } else { &name.schema } {
+        own if own.eq_ignore_ascii_case("information_schema") => {
+            Name::new("information_schema", name.name.to_uppercase())
+        }
+        schema => Name::new(schema, &name.name),
+    };
     // No table's name has a character beyond the catalog's character set.
-    if format!("{schema}{}", name.name).chars().any(|c| c > '\u{ffff}') {
+    if name.to_string().chars().any(|c| c > '\u{ffff}') {
         return Ok(None);
     }
-    let (schema, table) = match own_catalog {
-        true => (literal("information_schema"), literal(&name.name.to_uppercase())),
-        false => (literal(schema), literal(&name.name)),
-    };
-    let filter = format!("WHERE table_schema = {schema} AND table_name = {table}");
+    let filter =
+        format!("WHERE table_schema = {} AND table_name = {}", literal(&name.schema), literal(&name.name));
+    if detail == Detail::Full
+        && let Some(table) = in_full(session, &name, &filter)?
+    {
+        return Ok(Some(table));
+    }
     let [rows, columns] = session.read_all([format!("{TABLES} {filter}"), format!("{COLUMNS} {filter}")])?;
     // Some of the catalog's comparisons ignore case where the server does not.
-    let exact = !own_catalog && !session.folds_tables;
+    let exact = !session.folds_tables;
     let Some(mut found) =
         with_columns(&rows, columns).into_iter().find(|found| !exact || found.name.name == name.name)
     else {
@@ -149,125 +149,68 @@ fn named(session: &mut Session, name: &Name, detail: Detail) -> Result<Option<Ta
         let [rows] =
             session.read_all([format!("SELECT view_definition FROM information_schema.views {filter}")])?;
         found.definition = rows.rows.first().and_then(|row| row.optional(0));
-    } else if detail == Detail::Full && found.kind != TableKind::System {
-        complete(session, &mut found)?;
     }
     Ok(Some(found))
 }
 
-fn complete(session: &mut Session, table: &mut Table) -> Result<()> {
-    let (schema, name) = (literal(&table.name.schema), literal(&table.name.name));
-    let [create, triggers, referrers] = session.read_all([
-        format!("SHOW CREATE TABLE {}.{}", quote(&table.name.schema), quote(&table.name.name)),
+/// All of a base table, in one round trip. It gives None for a view, a table that is not there, and one of
+/// which the account has only some columns.
+fn in_full(session: &mut Session, name: &Name, filter: &str) -> Result<Option<Table>> {
+    let (schema, table_name) = (literal(&name.schema), literal(&name.name));
+    let read = session.read_all([
+        format!("SHOW CREATE TABLE {}.{}", quote(&name.schema), quote(&name.name)),
+        format!("{TABLES} {filter}"),
         format!(
             "SELECT trigger_name, event_manipulation, action_timing, action_statement FROM information_schema.triggers \
-             WHERE event_object_schema = {schema} AND event_object_table = {name}"
+             WHERE event_object_schema = {schema} AND event_object_table = {table_name}"
         ),
         // Naming the catalog lets MySQL use an index instead of reading every key.
         format!(
-            "SELECT DISTINCT constraint_schema, table_name FROM information_schema.referential_constraints \
-             WHERE unique_constraint_catalog = 'def' AND unique_constraint_schema = {schema} AND referenced_table_name = {name}"
+            "SELECT constraint_schema, table_name, constraint_name, delete_rule, update_rule \
+             FROM information_schema.referential_constraints WHERE unique_constraint_catalog = 'def' \
+             AND unique_constraint_schema = {schema} AND referenced_table_name = {table_name}"
         ),
-    ])?;
-    (table.constraints, table.indexes) = keys(&create, &table.name.schema);
-    table.triggers = (triggers.into_iter())
-        .map(|row| Trigger {
-            name: row.text(0),
-            events: vec![row.text(1)],
-            definition: format!("{} {} FOR EACH ROW {}", row.str(2), row.str(1), row.str(3)),
-        })
-        .collect();
-    for row in referrers {
-        let other = Name::new(row.str(0), row.str(1));
-        let [create] = session.read_all([format!(
-            "SHOW CREATE TABLE {}.{}",
-            quote(&other.schema),
-            quote(&other.name)
-        )])?;
-        let pointing =
-            keys(&create, &other.schema).0.into_iter().filter(|key| key.other.as_ref() == Some(&table.name));
-        table.referenced_by.extend(pointing.map(|key| Constraint { other: Some(other.clone()), ..key }));
-    }
-    Ok(())
+    ]);
+    let [create, rows, triggers, referrers] = match read {
+        Err(error) if matches!(error.kind, ErrorKind::UnknownName | ErrorKind::Statement) => return Ok(None),
+        read => read?,
+    };
+    let Some(mut found) = rows.rows.first().map(table).filter(|found| found.kind == TableKind::Table) else {
+        return Ok(None);
+    };
+    create_table::read(create.rows.first().map_or("", |row| row.str(1)), &mut found);
+    let trigger = |row: Row| Trigger {
+        name: row.text(0),
+        events: vec![row.text(1)],
+        definition: format!("{} {} FOR EACH ROW {}", row.str(2), row.str(1), row.str(3)),
+    };
+    found.triggers = triggers.into_iter().map(trigger).collect();
+    found.referenced_by = referring_keys(session, &referrers.rows)?;
+    Ok(Some(found))
 }
 
-/// The names in backticks before the first `stop`, and the text after it.
-fn names_until<'a>(mut text: &'a str, stop: &str) -> (Vec<String>, &'a str) {
-    let mut names: Vec<String> = Vec::new();
-    while let Some((before, rest)) = text.split_once('`').filter(|(before, _)| !before.contains(stop)) {
-        let (name, rest) = rest.split_once('`').unwrap_or((rest, ""));
-        match names.last_mut() {
-            // A doubled backtick stands for one.
-            Some(last) if before.is_empty() => *last += &format!("`{name}"),
-            _ => names.push(name.to_owned()),
-        }
-        text = rest;
-    }
-    (names, text.split_once(stop).map_or("", |(_, rest)| rest))
-}
-
-/// Reads keys and indexes from `SHOW CREATE TABLE`, which prints one to a line. It is several times
-/// faster than the four catalog views that hold the same.
-fn keys(create: &Rows, schema: &str) -> (Vec<Constraint>, Vec<Index>) {
-    let (mut constraints, mut indexes) = (Vec::new(), Vec::new());
-    let text = create.rows.first().map_or("", |row| row.str(1));
-    for line in text.lines().filter_map(|line| line.strip_prefix("  ")).map(|line| line.trim_end_matches(','))
-    {
-        let (names, rest) = names_until(line, "(");
-        let name = names.into_iter().next();
-        let (columns, after) = names_until(rest, ") ");
-        match line.split(' ').next().unwrap_or_default() {
-            "CONSTRAINT" if line[..line.len() - rest.len()].ends_with(" FOREIGN KEY (") => {
-                let (mut other, after) = names_until(after, "(");
-                let (referenced_columns, actions) = names_until(after, ")");
-                let action = |event| {
-                    actions.split(" ON ").find_map(|part| Constraint::action(part.strip_prefix(event)?))
-                };
-                let other_name = other.pop().unwrap_or_default();
-                constraints.push(Constraint {
-                    name: name.unwrap_or_default(),
-                    kind: ConstraintKind::ForeignKey,
-                    columns,
-                    other: Some(Name::new(other.pop().unwrap_or_else(|| schema.to_owned()), other_name)),
-                    referenced_columns,
-                    on_delete: action("DELETE "),
-                    on_update: action("UPDATE "),
-                    definition: None,
-                });
-            }
-            "CONSTRAINT" => {
-                let definition = Some(format!("CHECK ({rest}"));
-                constraints.push(Constraint {
-                    name: name.unwrap_or_default(),
-                    definition,
-                    ..Constraint::default()
-                });
-            }
-            kind @ ("PRIMARY" | "UNIQUE" | "KEY" | "FULLTEXT" | "SPATIAL" | "VECTOR") => {
-                let (primary, name) = (kind == "PRIMARY", name.unwrap_or_else(|| "PRIMARY".to_owned()));
-                let method = if ["PRIMARY", "UNIQUE", "KEY"].contains(&kind) {
-                    String::new()
-                } else {
-                    format!("{kind} ")
-                };
-                if primary {
-                    constraints.push(Constraint {
-                        kind: ConstraintKind::PrimaryKey,
-                        columns,
-                        ..Constraint::default()
-                    });
-                }
-                indexes.push(Index {
-                    name,
-                    unique: primary || kind == "UNIQUE",
-                    primary,
-                    definition: format!("{method}({rest}"),
-                });
-            }
-            _ => {}
-        }
-    }
-    (constraints, indexes)
+/// Adds their columns to keys. Asked for by the table that has the key, these come from an index.
+fn referring_keys(session: &mut Session, keys: &[Row]) -> Result<Vec<Constraint>> {
+    let columns_of = |key: &Row| {
+        let [schema, table, name] = [0, 1, 2].map(|index| literal(key.str(index)));
+        format!(
+            "SELECT column_name, referenced_column_name FROM information_schema.key_column_usage \
+             WHERE table_schema = {schema} AND table_name = {table} AND constraint_name = {name} \
+             AND referenced_column_name IS NOT NULL ORDER BY ordinal_position"
+        )
+    };
+    let columns = session.read_each(&keys.iter().map(columns_of).collect::<Vec<_>>())?;
+    let constraint = |(key, columns): (&Row, Rows)| Constraint {
+        name: key.text(2),
+        kind: ConstraintKind::ForeignKey,
+        other: Some(Name::new(key.str(0), key.str(1))),
+        columns: columns.rows.iter().map(|row| row.text(0)).collect(),
+        referenced_columns: columns.rows.iter().map(|row| row.text(1)).collect(),
+        on_delete: Constraint::action(key.str(3)),
+        on_update: Constraint::action(key.str(4)),
+        definition: None,
+    };
+    Ok(keys.iter().zip(columns).map(constraint).collect())
 }
 
 pub fn schemas(session: &mut Session) -> Result<Vec<Schema>> {
@@ -293,7 +236,7 @@ pub fn info(session: &mut Session) -> Result<Info> {
     for row in grants {
         // What follows the grantee can hold a password's hash.
         let grant = row.str(0).split(" TO ").next().unwrap_or_default().trim_start_matches("GRANT ");
-        match grant.rsplit_once(" ON ").map(|(rights, object)| (rights, names_until(object, "*").0)) {
+        match grant.rsplit_once(" ON ").map(|(rights, object)| (rights, names(object))) {
             Some((rights, names)) if names.len() == 2 => {
                 let rights = rights.split(" (").next().unwrap_or_default();
                 info.table_privileges.push((Name::new(&names[0], &names[1]), rights.to_owned()));

@@ -144,18 +144,26 @@ impl Session {
     }
 
     /// Runs several reads of the driver's own in one round trip.
-    pub fn read_all<const N: usize>(&mut self, reads: [String; N]) -> Result<[Rows; N]> {
+    pub fn read_each(&mut self, reads: &[String]) -> Result<Vec<Rows>> {
+        if reads.is_empty() {
+            return Ok(Vec::new());
+        }
         let mut text = if self.in_transaction { Vec::new() } else { self.preamble(RunOptions::default()) };
         text.extend(reads.join(";").bytes());
         self.drive(async |conn| {
             let mut results = conn.query_iter(text).await?;
-            let mut all = [(); N].map(|()| Rows::default());
+            let mut all: Vec<_> = reads.iter().map(|_| Rows::default()).collect();
             for rows in &mut all {
                 skip_to_rows(&mut results).await?;
                 deliver(&mut results, rows, false).await?;
             }
             Ok((all, true))
         })
+    }
+
+    pub fn read_all<const N: usize>(&mut self, reads: [String; N]) -> Result<[Rows; N]> {
+        let mut all = self.read_each(&reads)?.into_iter();
+        Ok(reads.map(|_| all.next().unwrap_or_default()))
     }
 
     fn execute(&mut self, text: Vec<u8>, options: RunOptions, sink: &mut dyn Sink) -> Result<Outcome> {

@@ -3,6 +3,7 @@
 mod catalog;
 mod connect;
 mod connection;
+mod create_table;
 mod dialect;
 mod values;
 

@@ -5,78 +5,102 @@ use sqldock_plugin_api::{
     Routine, Row, Rows, Schema, Table, TableKind, TableQuery, Trigger,
 };
 
-use crate::dialect::HARMLESS_BUILT_INS;
+use crate::{connection::Session, dialect::HARMLESS_BUILT_INS};
 
 /// Joins a list inside one cell. Names with this control character in them are not supported.
 const SEPARATOR: char = '\u{1f}';
 const IS_SYSTEM: &str = "(n.nspname ~ '^pg_' OR n.nspname = 'information_schema')";
 
-pub fn tables(db: &mut dyn Connection, query: &TableQuery) -> Result<Vec<Table>> {
+pub fn tables(db: &mut Session, query: &TableQuery) -> Result<Vec<Table>> {
     let quote = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
     let named = query.named.as_ref().map(|name| match name.schema.as_str() {
         "" => quote(&name.name),
         schema => format!("{}.{}", quote(schema), quote(&name.name)),
     });
-    let mut params = Vec::new();
-    let mut conditions = vec!["c.relkind IN ('r', 'p', 'v', 'm', 'f')".to_owned()];
-    let mut add = |condition: &str, value| {
-        params.push(value);
-        condition.replace('?', &format!("${}", params.len()))
-    };
-    match (&named, &query.schema) {
-        (Some(name), _) => {
-            conditions = vec![add(
-                "c.oid = to_regclass(?) AND c.relkind IN ('r', 'p', 'v', 'm', 'f', 'S', 't')",
-                name.as_str(),
-            )]
-        }
-        (None, Some(schema)) if schema.is_empty() => conditions.push("n.nspname = current_schema()".into()),
-        (None, Some(schema)) => conditions.push(add("n.nspname = ?", schema)),
-        (None, None) => conditions.push(format!("NOT {IS_SYSTEM}")),
-    }
     // ILIKE folds only ASCII in the catalog's collation, so the host alone applies other patterns.
-    if let Some(like) = query.table_like.as_deref().filter(|like| like.is_ascii()) {
-        conditions.push(add("c.relname ILIKE ?", like));
-    }
-    let column_like = query.column_like.as_deref().filter(|like| like.is_ascii());
-    if let Some(like) = column_like {
-        conditions.push(add("c.oid IN (SELECT attrelid FROM pg_attribute WHERE attname ILIKE ?)", like));
-    }
+    let [table_like, column_like] =
+        [&query.table_like, &query.column_like].map(|like| like.as_deref().filter(|like| like.is_ascii()));
+    let (condition, params) = match &named {
+        Some(name) => {
+            ("c.oid = to_regclass($1) AND c.relkind NOT IN ('i', 'I', 'c')".to_owned(), vec![name.as_str()])
+        }
+        None => listing_condition(query.schema.as_deref(), table_like, column_like),
+    };
     let view = if named.is_some() {
         "CASE WHEN c.relkind IN ('v', 'm') THEN pg_get_viewdef(c.oid, true) END"
     } else {
         "NULL"
     };
-    let sql = format!(
+    let relations = "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace";
+    let summary = format!(
         "SELECT c.oid, n.nspname, c.relname, CASE WHEN {IS_SYSTEM} THEN 't' ELSE c.relkind END, d.description, \
            CASE WHEN c.relkind <> 'v' THEN c.reltuples::bigint END, \
            nullif(c.relpages, 0) * current_setting('block_size')::bigint, \
            c.relhassubclass OR c.oid IN (SELECT inhrelid FROM pg_inherits), {view} \
-         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
+         FROM {relations} \
          LEFT JOIN pg_description d ON d.objoid = c.oid AND d.classoid = 'pg_class'::regclass AND d.objsubid = 0 \
-         WHERE {} ORDER BY c.oid",
-        conditions.join(" AND ")
+         WHERE {condition} ORDER BY c.oid"
     );
-    let rows = Rows::read(db, &sql, &params)?.rows;
+    let mut reads = vec![(summary, params.clone())];
+    if query.detail >= Detail::Columns {
+        let columns = match (&named, column_like) {
+            (Some(_), _) => "a.attrelid = to_regclass($1)".to_owned(),
+            (None, None) => format!("a.attrelid IN (SELECT c.oid FROM {relations} WHERE {condition})"),
+            (None, Some(_)) => format!(
+                "a.attname ILIKE ${} AND a.attrelid IN (SELECT c.oid FROM {relations} WHERE {condition})",
+                params.len()
+            ),
+        };
+        reads.push((format!("{COLUMNS} AND {columns} ORDER BY a.attrelid, a.attnum"), params.clone()));
+    }
+    if query.detail == Detail::Full && named.is_some() {
+        reads.extend(
+            [constraints_sql(), INDEXES_AND_TRIGGERS.to_owned()]
+                .map(|sql| (sql.replace("$1", "to_regclass($1)"), params.clone())),
+        );
+    }
+    let mut results = db.read_each(&reads)?.into_iter();
+    let mut next = || results.next().unwrap_or_default();
+    let rows = next().rows;
     let mut found = Found {
         oids: rows.iter().map(|row| row.count(0)).collect(),
         tables: rows.iter().map(table).collect(),
     };
-    let oids = |wanted: fn(&Row) -> bool| {
-        let oids: Vec<_> = rows.iter().filter(|row| wanted(row)).map(|row| row.str(0)).collect();
-        format!("{{{}}}", oids.join(","))
-    };
-    if rows.iter().any(|row| row.flag(7)) {
-        add_relatives(db, &mut found, &oids(|row| row.flag(7)))?;
+    add_columns(&mut found, next());
+    if let Some(table) = found.tables.first_mut() {
+        add_constraints(table, next());
+        add_indexes_and_triggers(table, next());
     }
-    if query.detail >= Detail::Columns && !rows.is_empty() {
-        add_columns(db, &mut found, &oids(|_| true), column_like.unwrap_or("%"))?;
-    }
-    if let (Detail::Full, [table], [row]) = (query.detail, &mut found.tables[..], &rows[..]) {
-        add_constraints(db, table, row.str(0))?;
-        add_indexes_and_triggers(db, table, row.str(0))?;
+    let related: Vec<_> = rows.iter().filter(|row| row.flag(7)).map(|row| row.str(0)).collect();
+    if !related.is_empty() {
+        add_relatives(db, &mut found, &format!("{{{}}}", related.join(",")))?;
     }
     Ok(found.tables)
+}
+
+/// A condition on `c` and `n`, and its parameters. The pattern for columns is the last of them.
+fn listing_condition<'q>(
+    schema: Option<&'q str>,
+    table_like: Option<&'q str>,
+    column_like: Option<&'q str>,
+) -> (String, Vec<&'q str>) {
+    let mut condition = String::from("c.relkind IN ('r', 'p', 'v', 'm', 'f')");
+    match schema {
+        None => condition += &format!(" AND NOT {IS_SYSTEM}"),
+        Some("") => condition += " AND n.nspname = current_schema()",
+        Some(_) => {}
+    }
+    let tests = [
+        ("n.nspname = ?", schema.filter(|schema| !schema.is_empty())),
+        ("c.relname ILIKE ?", table_like),
+        ("c.oid IN (SELECT attrelid FROM pg_attribute WHERE attname ILIKE ?)", column_like),
+    ];
+    let mut params = Vec::new();
+    for (test, value) in tests.into_iter().filter_map(|(test, value)| Some((test, value?))) {
+        params.push(value);
+        condition += &format!(" AND {}", test.replace('?', &format!("${}", params.len())));
+    }
+    (condition, params)
 }
 
 /// Tables in the order of their OIDs.
@@ -130,8 +154,7 @@ fn add_relatives(db: &mut dyn Connection, found: &mut Found, oids: &str) -> Resu
     Ok(())
 }
 
-fn add_columns(db: &mut dyn Connection, found: &mut Found, oids: &str, like: &str) -> Result<()> {
-    let sql = "SELECT a.attrelid, a.attname, format_type(a.atttypid, a.atttypmod), a.attnotnull, \
+const COLUMNS: &str = "SELECT a.attrelid, a.attname, format_type(a.atttypid, a.atttypmod), a.attnotnull, \
                  CASE WHEN a.atthasdef THEN (SELECT pg_get_expr(adbin, adrelid, true) FROM pg_attrdef \
                    WHERE adrelid = a.attrelid AND adnum = a.attnum) END, \
                  a.attgenerated <> '', a.attidentity <> '', \
@@ -142,9 +165,10 @@ fn add_columns(db: &mut dyn Connection, found: &mut Found, oids: &str, like: &st
                  (SELECT CASE WHEN typcategory = 'S' THEN 'text' WHEN typtype = 'd' THEN typbasetype::regtype::text \
                    ELSE oid::regtype::text END FROM pg_type WHERE oid = a.atttypid) \
                FROM pg_attribute a \
-               WHERE a.attrelid = ANY ($1::oid[]) AND a.attnum > 0 AND NOT a.attisdropped AND a.attname ILIKE $2 \
-               ORDER BY a.attrelid, a.attnum";
-    for row in Rows::read(db, sql, &[oids, like])? {
+               WHERE a.attnum > 0 AND NOT a.attisdropped";
+
+fn add_columns(found: &mut Found, rows: Rows) {
+    for row in rows {
         let Some(table) = found.of(&row) else { continue };
         table.columns.push(Column {
             name: row.text(1),
@@ -169,14 +193,13 @@ fn add_columns(db: &mut dyn Connection, found: &mut Found, oids: &str, like: &st
             ..Column::default()
         });
     }
-    Ok(())
 }
 
 fn list(cell: &str) -> Vec<String> {
     cell.split(SEPARATOR).filter(|item| !item.is_empty()).map(str::to_owned).collect()
 }
 
-fn add_constraints(db: &mut dyn Connection, table: &mut Table, oid: &str) -> Result<()> {
+fn constraints_sql() -> String {
     let names = |table: &str, numbers: &str| {
         format!(
             "array_to_string(ARRAY(SELECT (SELECT attname FROM pg_attribute WHERE attrelid = k.{table} AND attnum = n) \
@@ -184,23 +207,26 @@ fn add_constraints(db: &mut dyn Connection, table: &mut Table, oid: &str) -> Res
         )
     };
     // No index leads from a table to the keys that point at it, but one leads to their triggers.
-    let sql = format!(
+    format!(
         "SELECT k.conname, k.contype, k.conrelid = $1, k.confrelid = $1, {}, {}, k.confdeltype, k.confupdtype, \
            pg_get_constraintdef(k.oid, true), \
            (SELECT (SELECT nspname FROM pg_namespace WHERE oid = relnamespace) || chr(31) || relname FROM pg_class \
             WHERE oid = CASE k.conrelid WHEN $1 THEN k.confrelid ELSE k.conrelid END) \
          FROM pg_constraint k \
          WHERE k.contype IN ('p', 'u', 'f', 'c', 'x') \
-           AND (k.conrelid = $1::oid OR k.oid = ANY (ARRAY(SELECT tgconstraint FROM pg_trigger WHERE tgrelid = $1))) \
+           AND (k.conrelid = $1 OR k.oid = ANY (ARRAY(SELECT tgconstraint FROM pg_trigger WHERE tgrelid = $1))) \
          ORDER BY k.contype <> 'p', k.conname",
         names("conrelid", "conkey"),
         names("confrelid", "confkey"),
-    );
+    )
+}
+
+fn add_constraints(table: &mut Table, rows: Rows) {
     let action = |code: &str| {
         let actions = [("c", "CASCADE"), ("n", "SET NULL"), ("d", "SET DEFAULT")];
         actions.into_iter().find(|(known, _)| *known == code).map(|(_, words)| words.to_owned())
     };
-    for row in Rows::read(db, &sql, &[oid])? {
+    for row in rows {
         let kind = match row.str(1) {
             "p" => ConstraintKind::PrimaryKey,
             "u" => ConstraintKind::Unique,
@@ -220,19 +246,19 @@ fn add_constraints(db: &mut dyn Connection, table: &mut Table, oid: &str) -> Res
         table.referenced_by.extend(row.flag(3).then(|| constraint.clone()));
         table.constraints.extend(row.flag(2).then_some(constraint));
     }
-    Ok(())
 }
 
-fn add_indexes_and_triggers(db: &mut dyn Connection, table: &mut Table, oid: &str) -> Result<()> {
-    let sql = "SELECT (SELECT relname FROM pg_class WHERE oid = indexrelid), pg_get_indexdef(indexrelid, 0, true), \
-                 NULL::int, indisunique, indisprimary FROM pg_index WHERE indrelid = $1::oid \
+const INDEXES_AND_TRIGGERS: &str = "SELECT (SELECT relname FROM pg_class WHERE oid = indexrelid), pg_get_indexdef(indexrelid, 0, true), \
+                 NULL::int, indisunique, indisprimary FROM pg_index WHERE indrelid = $1 \
                UNION ALL SELECT tgname, pg_get_triggerdef(oid, true), tgtype, NULL, NULL FROM pg_trigger \
                  WHERE tgrelid = $1 AND NOT tgisinternal \
                UNION ALL SELECT rulename, pg_get_ruledef(oid, true), \
                  CASE ev_type WHEN '2' THEN 16 WHEN '3' THEN 4 ELSE 8 END, NULL, NULL FROM pg_rewrite \
                  WHERE ev_class = $1 AND ev_type <> '1' \
                ORDER BY 1";
-    for row in Rows::read(db, sql, &[oid])? {
+
+fn add_indexes_and_triggers(table: &mut Table, rows: Rows) {
+    for row in rows {
         let (name, text) = (row.text(0), row.str(1));
         match row.count(2) {
             None => {
@@ -249,7 +275,6 @@ fn add_indexes_and_triggers(db: &mut dyn Connection, table: &mut Table, oid: &st
             }
         }
     }
-    Ok(())
 }
 
 pub fn schemas(db: &mut dyn Connection) -> Result<Vec<Schema>> {

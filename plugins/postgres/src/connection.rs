@@ -96,6 +96,30 @@ impl Session {
         result
     }
 
+    /// Runs several reads of the driver's own, each with its parameters, in one round trip.
+    pub fn read_each(&mut self, reads: &[(String, Vec<&str>)]) -> Result<Vec<Rows>> {
+        self.drive(async |link| {
+            let alone = !link.in_transaction;
+            if alone {
+                link.wire.command("BEGIN READ ONLY")?;
+            }
+            link.queue_settings("LOCAL", None)?;
+            for (sql, params) in reads {
+                link.wire.bind(sql, &params.iter().map(Cell::text).collect::<Vec<_>>())?;
+                frontend::describe(b'P', "", &mut link.wire.outgoing)?;
+                frontend::execute("", 0, &mut link.wire.outgoing)?;
+            }
+            link.wire.sync();
+            if alone {
+                link.queue_clean_up(true)?;
+            }
+            link.wire.send().await?;
+            let mut results = EachResult::default();
+            link.receive(&Statement::default(), &mut results).await?;
+            Ok(results.0)
+        })
+    }
+
     /// Names that the driver does not know are looked up, if the connection still can.
     fn type_names(&mut self, types: &[Oid]) -> Vec<String> {
         let mut name = |oid: &Oid| match Type::from_oid(*oid) {
@@ -125,7 +149,31 @@ impl Session {
     }
 }
 
+/// Keeps the results of several statements apart.
+#[derive(Default)]
+struct EachResult(Vec<Rows>);
+
+impl Sink for EachResult {
+    fn columns(&mut self, _: &[&str]) {
+        self.0.push(Rows::default());
+    }
+
+    fn row(&mut self, cells: &[Cell<'_>]) -> bool {
+        self.0.last_mut().is_some_and(|rows| rows.row(cells))
+    }
+}
+
 impl Link {
+    /// This is sent with the statement, and answered while the host replies.
+    fn queue_clean_up(&mut self, roll_back: bool) -> Result<()> {
+        if roll_back {
+            self.wire.command("ROLLBACK")?;
+        }
+        self.wire.command("DISCARD ALL")?;
+        self.wire.sync();
+        Ok(())
+    }
+
     fn queue_settings(&mut self, scope: &str, timeout_ms: Option<u64>) -> Result<()> {
         let timeout = timeout_ms.filter(|&ours| self.own_timeout_ms.is_none_or(|own| ours < own));
         let timeout = timeout.map(|limit| format!("statement_timeout = {}", limit.min(i32::MAX as u64)));
@@ -163,12 +211,7 @@ impl Link {
             self.wire.sync();
         }
         if alone {
-            // Sent with the statement, and answered while the host replies.
-            if reading {
-                self.wire.command("ROLLBACK")?;
-            }
-            self.wire.command("DISCARD ALL")?;
-            self.wire.sync();
+            self.queue_clean_up(reading)?;
         }
         self.wire.send().await?;
         self.receive(statement, sink).await

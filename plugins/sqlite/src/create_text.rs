@@ -1,38 +1,10 @@
 //! Finds parts of a `CREATE` statement. SQLite keeps checks, generated columns and index
 //! expressions in no other form.
 
-/// The statement's top-level pieces: words, quoted names, commas, and whole parenthesised groups.
+use sqldock_plugin_api::Pieces;
+
 fn pieces(sql: &str) -> Vec<&str> {
-    let bytes = sql.as_bytes();
-    let past = |from: usize, end: &str| sql[from..].find(end).map_or(sql.len(), |at| from + at + end.len());
-    let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | 0x80..);
-    let (mut found, mut at, mut depth, mut start) = (Vec::new(), 0, 0_usize, 0);
-    while let Some(&byte) = bytes.get(at) {
-        if depth == 0 {
-            start = at;
-        }
-        let mut blank = byte.is_ascii_whitespace();
-        at = match &bytes[at..] {
-            [b'-', b'-', ..] | [b'/', b'*', ..] => {
-                blank = true;
-                past(at + 2, if byte == b'-' { "\n" } else { "*/" })
-            }
-            [b'[', ..] => past(at + 1, "]"),
-            [b'\'' | b'"' | b'`', ..] => {
-                let mut end = past(at + 1, &sql[at..=at]);
-                while bytes.get(end) == Some(&byte) {
-                    end = past(end + 1, &sql[at..=at]);
-                }
-                end
-            }
-            rest => at + rest.iter().take_while(|byte| is_word(byte)).count().max(1),
-        };
-        depth = (depth + usize::from(byte == b'(')).saturating_sub(usize::from(byte == b')'));
-        if depth == 0 && !blank {
-            found.push(&sql[start..at]);
-        }
-    }
-    found
+    Pieces::new(sql, false).collect()
 }
 
 fn inside(group: &str) -> Option<&str> {

@@ -215,6 +215,11 @@ impl Adapter<'_> {
         }
         self.emit(open, Token::LParen);
         if is_call && (self.flatten_calls || tokens.follows(open, ODD_CALLS)) {
+            // The parser has a grammar of its own for names such as EXTRACT and CAST.
+            let name = self.out.len().checked_sub(2).and_then(|at| self.out.get_mut(at));
+            if let Some(TokenWithSpan { token: Token::Word(word), .. }) = name.filter(|_| !tokens.follows(open, &["UNNEST"])) {
+                (word.keyword, word.quote_style) = (Keyword::NoKeyword, Some('"'));
+            }
             self.flatten(first, end - 1);
         } else {
             self.run(first, end - 1, starts_relation && !is_query);
@@ -357,7 +362,7 @@ impl Adapter<'_> {
         };
         let dropped = tokens.is_any(at, &["SYMMETRIC", "ASYMMETRIC"]) && follows(&["BETWEEN"])
             || tokens.is_any(at, &["DISTINCT", "ALL"]) && follows(&["BY"]) && self.starts_operand(at + 1)
-            || tokens.is(at, "STRAIGHT_JOIN") && follows(&["SELECT", "DISTINCT", "ALL"])
+            || tokens.is(at, "STRAIGHT_JOIN") && (follows(&["SELECT", "DISTINCT", "ALL"]) || follows(NOISE))
             || tokens.is(at, "CROSS") && tokens.is(at + 1, "JOIN")
             || tokens.is(at, "FOR") && follows(&["COLLATION"])
             || tokens.is(at, "BINARY")

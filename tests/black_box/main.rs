@@ -1,0 +1,22 @@
+//! Tests of the `sqldock` program from outside, with its real driver libraries and real servers.
+//!
+//! Those that need a server or a client from elsewhere are ignored by `cargo test`. `tests/run` runs them.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+#[macro_use]
+mod harness;
+
+mod audit;
+mod budgets;
+mod cases;
+mod clients;
+mod commands;
+mod connections;
+mod drivers;
+mod properties;
+mod protocol;
+mod reading;
+mod rules;
+mod settings;
+mod tools;
