@@ -6,6 +6,7 @@ use std::{sync::Arc, time::Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use sqldock_plugin_api::Cancel;
+use tokio::sync::watch;
 
 use crate::{
     audit::Record,
@@ -32,11 +33,22 @@ struct State {
     deadline: Instant,
     stop: Option<Stop>,
     hold: Option<Hold>,
+    /// What the caller must be told if the work is abandoned, once it has begun to write.
+    at_stake: Option<String>,
+}
+
+/// How far long work has come.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    pub done: u64,
+    pub total: Option<u64>,
 }
 
 pub struct Call {
     pub started: Instant,
     pub budget: Budget,
+    /// Where progress goes, if anyone is listening.
+    pub progress: Option<watch::Sender<Progress>>,
     state: Mutex<State>,
     record: Mutex<Record>,
 }
@@ -44,8 +56,8 @@ pub struct Call {
 impl Call {
     pub fn new(budget: Budget, record: Record) -> Self {
         let started = Instant::now();
-        let state = State { deadline: started + budget.timeout, stop: None, hold: None };
-        Self { started, budget, state: Mutex::new(state), record: Mutex::new(record) }
+        let state = State { deadline: started + budget.timeout, stop: None, hold: None, at_stake: None };
+        Self { started, budget, progress: None, state: Mutex::new(state), record: Mutex::new(record) }
     }
 
     pub fn record(&self) -> MutexGuard<'_, Record> {
@@ -54,6 +66,33 @@ impl Call {
 
     pub fn deadline(&self) -> Instant {
         self.state.lock().deadline
+    }
+
+    /// Starts the time limit afresh. It is for one statement, or for a stall in long work.
+    pub fn renew(&self) {
+        self.state.lock().deadline = Instant::now() + self.budget.timeout;
+    }
+
+    /// Notes that long work has moved on.
+    pub fn advance(&self, done: u64, total: Option<u64>) {
+        self.renew();
+        if let Some(progress) = &self.progress {
+            progress.send_replace(Progress { done, total });
+        }
+    }
+
+    /// Says what is in doubt from now on if the work never returns.
+    pub fn put_at_stake(&self, doubt: String) {
+        self.state.lock().at_stake = Some(doubt);
+    }
+
+    /// The answer for work that was stopped and has not returned.
+    pub fn abandoned(&self, why: Stop) -> Failure {
+        let doubt = self.state.lock().at_stake.clone();
+        doubt.map_or_else(
+            || self.failure(why),
+            |doubt| Failure::new(Cause::Unknown, "the database stopped answering").note("Outcome", doubt),
+        )
     }
 
     /// Marks the call as stopped, and gives the connection to cancel if it has one.

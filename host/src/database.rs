@@ -11,7 +11,7 @@ use sqldock_policy::{Guard, Memory, Policy};
 
 use crate::{
     call::Call,
-    config::ConnectionConfig,
+    config::{Approval, ConnectionConfig},
     failure::Result,
     pool::{Pool, Session},
 };
@@ -24,6 +24,10 @@ pub struct Database {
     pub engine: String,
     pub description: Option<String>,
     pub policy: Policy,
+    pub max_affected_rows: Option<u64>,
+    pub approval: Approval,
+    /// Where it leads, with no password.
+    pub place: String,
     /// Or why it has no driver.
     pool: std::result::Result<Arc<Pool>, String>,
     memory: Mutex<Option<(Instant, Arc<Memory>)>>,
@@ -56,6 +60,9 @@ impl Database {
             name: config.name,
             engine: config.engine,
             description: config.description,
+            max_affected_rows: config.max_affected_rows,
+            approval: config.approval,
+            place: config.place,
             policy,
             pool,
             memory: Mutex::default(),

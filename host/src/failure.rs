@@ -3,7 +3,7 @@
 use sqldock_plugin_api::{Error, ErrorKind};
 use sqldock_policy::{Approved, Denial, Refusal};
 
-use crate::render::printable;
+use crate::{gate::Ask, render::printable};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -20,6 +20,15 @@ pub enum Cause {
     Driver(ErrorKind, Option<String>),
     Timeout,
     Cancelled,
+    /// A person must approve first. It has not been stored yet.
+    NeedsApproval(Box<Ask>),
+    /// It waits for a person under this id, who is to be shown this text.
+    Held {
+        id: String,
+        prompt: String,
+    },
+    /// A write may or may not have taken effect.
+    Unknown,
     /// Something of the host's own failed, such as a file.
     Host,
 }
@@ -43,6 +52,10 @@ impl Failure {
 
     pub fn refused(rule: &'static str, message: impl Into<String>) -> Self {
         Self::new(Cause::Refused(rule), message)
+    }
+
+    pub fn host(message: impl Into<String>) -> Self {
+        Self::new(Cause::Host, message)
     }
 
     pub fn note(mut self, label: &'static str, text: impl Into<String>) -> Self {
@@ -81,6 +94,7 @@ impl Failure {
     pub fn rule(&self) -> Option<&'static str> {
         match self.cause {
             Cause::Refused(rule) => Some(rule),
+            Cause::Held { .. } => Some("approval"),
             Cause::Driver(ErrorKind::ReadOnly, _) => Some("engine_read_only"),
             _ => None,
         }
@@ -93,6 +107,8 @@ impl Failure {
             Cause::Arguments => "Invalid arguments".into(),
             Cause::Timeout => "Timed out".into(),
             Cause::Cancelled => "Cancelled".into(),
+            Cause::NeedsApproval(_) | Cause::Held { .. } => "Held for approval".into(),
+            Cause::Unknown => "Outcome unknown".into(),
             Cause::Host => "Error".into(),
             Cause::Driver(kind, code) => {
                 let what = match kind {

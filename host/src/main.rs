@@ -3,6 +3,7 @@
 //! A call flows one way: `mcp` or `cli`, `service`, `tools`, `ops`, the policy crate, `pool`, a driver,
 //! and back through `render`. docs/architecture.md has the map and its invariants.
 
+mod approvals;
 mod audit;
 mod call;
 mod cli;
@@ -10,12 +11,16 @@ mod config;
 mod database;
 mod drivers;
 mod failure;
+mod files;
+mod gate;
+mod hook;
 mod mcp;
 mod ops;
 mod pool;
 mod render;
 mod service;
 mod spelling;
+mod state;
 mod stdout;
 mod tools;
 mod workers;

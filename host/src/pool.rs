@@ -10,8 +10,8 @@ use std::{
 
 use parking_lot::{Condvar, Mutex};
 use sqldock_plugin_api::{
-    Address, Cancel, Cell, Connection, Driver, Error, ErrorKind, Info, Outcome, Routine, RunOptions, Schema,
-    Sink, Statement, Table, TableQuery, Target, abi::Imported,
+    Address, Cancel, Cell, Connection, Driver, Error, ErrorKind, Info, Load, Outcome, Routine, RunOptions,
+    Schema, Sink, Statement, Table, TableQuery, Target, abi::Imported,
 };
 use sqldock_policy::{Approved, Catalog};
 
@@ -181,6 +181,23 @@ impl Session<'_> {
         self.unless_stopped(|connection| {
             connection.run(&Statement { sql: statement.sql(), params, options }, sink)
         })
+    }
+
+    pub fn begin(&mut self) -> DriverResult<()> {
+        self.unless_stopped(|connection| connection.begin())
+    }
+
+    pub fn commit(&mut self) -> DriverResult<()> {
+        self.with(|connection| connection.commit())
+    }
+
+    pub fn rollback(&mut self) -> DriverResult<()> {
+        self.with(|connection| connection.rollback())
+    }
+
+    /// Loads rows in bulk, in place of the INSERT that was approved for them.
+    pub fn load(&mut self, _insert: &Approved<'_>, load: &Load, cells: &[Cell<'_>]) -> DriverResult<()> {
+        self.unless_stopped(|connection| connection.load(load, cells))
     }
 
     pub fn schemas(&mut self) -> DriverResult<Vec<Schema>> {

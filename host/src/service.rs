@@ -6,15 +6,21 @@ use std::{
 };
 
 use serde_json::{Map, Value};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout},
+};
 
 use crate::{
+    approvals::Approvals,
     audit::{Audit, Record},
-    call::{Call, Stop},
-    config::{Budget, Config, Format},
+    call::{Call, Progress, Stop},
+    config::{Batches, Budget, Config, Format, HookConfig},
     database::Database,
-    failure::{Cause, Failure, Result},
+    failure::{Failure, Result},
+    files::Folder,
     spelling::advice,
+    state::Store,
     tools::{self, Tool},
     workers,
 };
@@ -29,20 +35,32 @@ pub struct Service {
     pub budget: Budget,
     pub format: Format,
     pub tools: Vec<&'static Tool>,
-    audit: Audit,
+    pub audit: Audit,
+    pub hook: HookConfig,
+    pub approvals: Approvals,
+    pub batches: Batches,
+    pub files: Option<Folder>,
+    pub max_export_bytes: usize,
     rule_checks: Vec<Once>,
 }
 
 /// A call as a transport hands it over.
+#[derive(Clone, Default)]
 pub struct Request {
     /// Who calls, for the audit log.
     pub principal: String,
     pub tool: String,
     pub arguments: Map<String, Value>,
+    /// The held command that this call repeats, now that a person has answered.
+    pub approval: Option<String>,
+    pub progress: Option<watch::Sender<Progress>>,
 }
 
 impl Service {
     pub fn new(config: Config) -> std::result::Result<Arc<Self>, String> {
+        if config.connections.is_empty() {
+            return Err("no database is configured; give a URL or a file, as in `sqldock shop.db`, or try `sqldock demo`".into());
+        }
         let databases: Vec<_> = config
             .connections
             .into_iter()
@@ -53,14 +71,49 @@ impl Service {
         {
             tracing::warn!("the connection `{}` cannot be used: {}", database.name, failure.message);
         }
-        Ok(Arc::new(Self {
-            tools: tools::offered(config.tools.as_ref(), &databases)?,
+        let mut service = Self {
+            tools: Vec::new(),
+            hook: config.hook,
+            approvals: Approvals {
+                store: Store::new(config.state, config.budget).into(),
+                ttl: config.approval_ttl,
+            },
+            batches: config.batches,
+            files: config.files_dir.as_deref().map(Folder::open).transpose()?,
+            max_export_bytes: config.max_export_bytes,
             rule_checks: databases.iter().map(|_| Once::new()).collect(),
             audit: Audit::open(config.audit_level, config.audit_file.as_deref())?,
             budget: config.budget,
             format: config.format,
             databases,
-        }))
+        };
+        service.tools = tools::offered(config.tools.as_ref(), &service)?;
+        if let Some(folder) = service.batches.log_dir.as_ref().filter(|_| service.writes()) {
+            crate::ops::remove_old_logs(folder);
+        }
+        Ok(Arc::new(service))
+    }
+
+    /// Whether any connection may write.
+    pub fn writes(&self) -> bool {
+        self.databases.iter().any(|database| database.policy.access > sqldock_policy::Access::ReadOnly)
+    }
+
+    /// Records a person's answer to a held command. With `owner`, only that caller's can be answered.
+    pub async fn decide(
+        self: &Arc<Self>,
+        id: String,
+        owner: Option<String>,
+        approved: bool,
+        by: String,
+    ) -> Result<()> {
+        let service = self.clone();
+        let decided = workers::spawn(move || {
+            let held = service.approvals.decide(&id, owner.as_deref(), approved, &by)?;
+            service.audit.decided(&held, approved, &by);
+            Ok(())
+        });
+        decided.await.unwrap_or_else(|| Err(Failure::host("the answer could not be recorded")))
     }
 
     /// The connection of this name, or the default one.
@@ -85,13 +138,17 @@ impl Service {
             tool: tools::audit_name(&request.tool),
             ..Record::default()
         };
-        let call = Arc::new(Call::new(self.budget, record));
+        let mut call = Call::new(self.budget, record);
+        call.progress = request.progress;
+        let call = Arc::new(call);
         let result = match tool {
             Ok(tool) => {
                 let (service, shared) = (self.clone(), call.clone());
-                watch(
+                supervise(
                     &call,
-                    workers::spawn(move || tool.run(&service, &shared, request.arguments)),
+                    workers::spawn(move || {
+                        tool.run(&service, &shared, request.arguments, request.approval.as_deref())
+                    }),
                     cancelled,
                 )
                 .await
@@ -138,13 +195,13 @@ impl Service {
 }
 
 /// Waits for a call's work, and stops it at its deadline or when it is cancelled.
-async fn watch<T>(
+async fn supervise<T>(
     call: &Call,
     mut work: impl Future<Output = Option<Result<T>>> + Unpin,
     cancelled: impl Future<Output = ()>,
 ) -> Result<T> {
     let ended = |result: Option<Result<T>>| {
-        result.unwrap_or_else(|| Err(Failure::new(Cause::Host, "the call failed inside sqldock")))
+        result.unwrap_or_else(|| Err(Failure::host("the call failed inside sqldock")))
     };
     let overdue = async {
         // Long work moves its deadline on as it makes progress.
@@ -174,5 +231,5 @@ async fn watch<T>(
         tracing::warn!("a connection ignored its cancel, and was abandoned");
         hold.slot.free();
     }
-    Err(call.failure(why))
+    Err(call.abandoned(why))
 }

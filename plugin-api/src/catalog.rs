@@ -44,6 +44,8 @@ pub struct TableQuery {
     pub table_like: Option<String>,
     /// Likewise, only these columns, and only the tables that have one.
     pub column_like: Option<String>,
+    /// Whether a listing needs `total_bytes`, which some engines are slow to give.
+    pub sizes: bool,
     /// How much to tell of each.
     pub detail: Detail,
 }

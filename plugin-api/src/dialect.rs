@@ -44,6 +44,8 @@ pub struct Dialect {
     /// Built-in functions that read nothing but their arguments, the clock and harmless settings.
     /// Under data rules any other must be found by `Connection::routines`.
     pub safe_functions: Vec<String>,
+    /// Built-in functions that tell of the table named by their first argument.
+    pub table_name_functions: Vec<String>,
     /// Pragmas that only report when written with no argument.
     pub reading_pragmas: Vec<String>,
     /// Pragmas that only report, whatever their argument.

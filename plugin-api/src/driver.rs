@@ -65,7 +65,7 @@ pub trait Connection: Send {
         Err(Error::unsupported("transactions"))
     }
 
-    /// Inserts rows by the engine's fastest path: all of them or none. `cells` holds the rows end
+    /// Inserts rows by the engine's fastest path, inside a transaction. `cells` holds the rows end
     /// to end. Needed for [`Capability::BulkLoad`](crate::Capability::BulkLoad).
     fn load(&mut self, _load: &Load, _cells: &[Cell<'_>]) -> Result<()> {
         Err(Error::unsupported("bulk loading"))

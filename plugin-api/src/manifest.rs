@@ -24,6 +24,8 @@ pub struct Manifest {
     pub capabilities: Vec<Capability>,
     /// Whether schemas are separate databases, so that tools look only in the URL's unless told otherwise.
     pub schemas_are_databases: bool,
+    /// Whether a column of any type can hold a value of any other.
+    pub loose_types: bool,
     /// Its SQL.
     pub dialect: Dialect,
     /// How the engine keeps a read from writing, in a few words.
@@ -51,7 +53,7 @@ pub enum Capability {
     Write,
     /// A rollback also undoes changes to the schema.
     TransactionalDdl,
-    /// Several statements in one call, as [`Mode::Script`](crate::Mode::Script).
+    /// Scripts: the host runs their statements one by one, in one transaction.
     Scripts,
     /// [`Connection::load`](crate::Connection::load).
     BulkLoad,

@@ -60,8 +60,6 @@ pub enum Mode {
     Read,
     /// One statement that may write. Outside a transaction it commits by itself.
     Write,
-    /// Several statements without parameters, inside a transaction. The sink gets no rows.
-    Script,
 }
 
 /// A statement that has passed the host's policy.

@@ -60,3 +60,66 @@ fn it_can_go_to_a_file_with_the_sql_or_be_off() {
     let lines = lines(&std::fs::read_to_string(path).unwrap());
     assert_eq!(lines.iter().map(|line| &line["sql"]).collect::<Vec<_>>(), ["SELECT 'a\nb'"; 2]);
 }
+
+#[test]
+fn verify_finds_a_line_that_was_edited_or_removed() {
+    let folder = tempdir().unwrap();
+    let (path, shop) = (folder.path().join("audit.jsonl"), Engine::Sqlite.shop());
+    // Several processes share the file.
+    let mut clients = [(); 3].map(|()| Client::start(shop.command(json!({})).env("DB_AUDIT_FILE", &path)));
+    let calls = clients
+        .each_mut()
+        .map(|client| [(); 10].map(|()| client.send_call("sql_query", json!({"sql": "SELECT 1"}))));
+    for (client, calls) in clients.iter_mut().zip(calls) {
+        calls.into_iter().for_each(|call| _ = client.reply(call));
+    }
+    let verify = || run(sqldock().args(["audit", "verify"]).env("DB_AUDIT_FILE", &path));
+    assert_has!(verify().stdout, "30 lines are intact");
+    let whole = std::fs::read_to_string(&path).unwrap();
+    let without = |index: usize| {
+        whole
+            .split_inclusive('\n')
+            .enumerate()
+            .filter(|(at, _)| *at != index)
+            .map(|(_, line)| line)
+            .collect::<String>()
+    };
+    let tampered = [
+        (whole.replacen("\"rows\":1", "\"rows\":2", 1), "line 1:"),
+        (without(0), "line 1:"),
+        (without(7), "line 8:"),
+        (without(29), "from its end"),
+        (String::new(), "from its end"),
+    ];
+    for (content, expected) in tampered {
+        std::fs::write(&path, content).unwrap();
+        let ran = verify();
+        assert_eq!(ran.status, 1);
+        assert_has!(ran.stderr, expected);
+    }
+    // After rotation the chain goes on in the new file.
+    let older = path.with_extension("1");
+    std::fs::write(&older, whole).unwrap();
+    clients[0].query("SELECT 1").ok();
+    assert_has!(run(sqldock().args(["audit", "verify"]).args([older, path])).stdout, "31 lines are intact");
+}
+
+#[test]
+fn a_write_runs_only_after_its_intent_is_recorded() {
+    let (folder, db) = (tempdir().unwrap(), Engine::Sqlite.db("CREATE TABLE t (n int)"));
+    let path = folder.path().join("audit.jsonl");
+    let mut client = Client::start(db.command(json!({"access": "read_write"})).env("DB_AUDIT_FILE", &path));
+    client.call("sql_execute", json!({"sql": "INSERT INTO t VALUES (1)"})).ok();
+    let lines = lines(&std::fs::read_to_string(&path).unwrap());
+    assert_eq!(
+        (&lines[0]["event"], &lines[0]["command"], &lines[1]["affected_rows"]),
+        (&json!("sqldock.intent"), &json!("INSERT"), &json!(1))
+    );
+
+    std::fs::remove_file(&path).and_then(|()| std::fs::create_dir(&path)).unwrap();
+    assert_has!(
+        client.call("sql_execute", json!({"sql": "INSERT INTO t VALUES (2)"})).error(),
+        "Refused by audit"
+    );
+    assert_eq!(db.count("t"), 1);
+}

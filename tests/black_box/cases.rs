@@ -3,7 +3,16 @@
 use crate::harness::*;
 
 /// Reads whose SQL MariaDB lacks, or whose values it stores or spells otherwise.
-const NOT_ON_MARIADB: &[&str] = &["my-allow_analytic-03", "my-allow_visible-02", "my-allow_statement_edge-03", "my-allow_cte-02", "my-allow_json-01", "my-allow_json-02", "my-allow_metadata-02", "my-value_float-02"];
+const NOT_ON_MARIADB: &[&str] = &[
+    "my-allow_analytic-03",
+    "my-allow_visible-02",
+    "my-allow_statement_edge-03",
+    "my-allow_cte-02",
+    "my-allow_json-01",
+    "my-allow_json-02",
+    "my-allow_metadata-02",
+    "my-value_float-02",
+];
 
 on_engines!(read_only);
 fn read_only(engine: Engine) {

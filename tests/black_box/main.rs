@@ -7,16 +7,21 @@
 #[macro_use]
 mod harness;
 
+mod approvals;
 mod audit;
+mod batches;
 mod budgets;
 mod cases;
 mod clients;
 mod commands;
 mod connections;
 mod drivers;
+mod files;
+mod hook;
 mod properties;
 mod protocol;
 mod reading;
 mod rules;
 mod settings;
 mod tools;
+mod writing;

@@ -158,11 +158,44 @@ fn ordinary_sql_keeps_its_answer_and_its_header(engine: Engine) {
     let mut failures = Vec::new();
     for sql in own.chain(reads).chain([qualified]) {
         let (expected, got) = (open.query(&sql), guarded.query(&sql));
-        if expected.is_error && engine != Engine::Mariadb || !expected.is_error && !expected.text.eq_ignore_ascii_case(&got.text) {
+        if expected.is_error && engine != Engine::Mariadb
+            || !expected.is_error && !expected.text.eq_ignore_ascii_case(&got.text)
+        {
             failures.push(format!("{sql}\n{}\n{}", expected.text, got.text));
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+}
+
+on_engines!(odd_spellings_get_round_nothing);
+fn odd_spellings_get_round_nothing(engine: Engine) {
+    let mut client = engine.shop().serve(guarded_settings(engine));
+    let everywhere = ["SELECT * FROM users NATURAL JOIN (SELECT (ssn) FROM contractors) v"];
+    let own: &[_] = engine.pick(
+        &[
+            "WITH a AS (SELECT name FROM contractors WHERE ssn IN (SELECT ssn FROM b)), b AS (SELECT * FROM users) SELECT * FROM a",
+            r#"WITH q AS (SELECT "ssn" AS s) SELECT (SELECT s FROM q) FROM users"#,
+        ][..],
+        &[
+            "SELECT card FROM (SELECT true AS cycle) a JOIN orders o ON cycle NOTNULL, payments ORDER BY card USING < LIMIT +5",
+            r#"SELECT x.tax_id FROM generate_series(1, 2) x ("TAX_ID")"#,
+            r#"SELECT x.tax_id FROM (SELECT 1 AS tax_id) "X", generate_series(1, 2) x"#,
+            "SELECT (SELECT unnest.tax_id FROM unnest(ARRAY[1])) FROM (SELECT 1 AS tax_id) unnest",
+            "SELECT name FROM contractors WHERE ssn IN (SELECT ssn FROM (SELECT (u).* FROM users u) x)",
+            "SELECT pg_table_size('users')",
+        ],
+        &["SELECT (SELECT u.ssn FROM contractors U, users u LIMIT 1) FROM contractors u"],
+    );
+    for sql in own.iter().chain(&everywhere) {
+        assert_has!(client.query(sql).error(), "Refused by");
+    }
+    // Each level doubles the columns that a star stands for.
+    let levels: String =
+        (1..40).map(|n| format!(", c{n} AS (SELECT * FROM c{0} a, c{0} b)", n - 1)).collect();
+    assert_has!(
+        client.query(&format!("WITH c0 AS (SELECT * FROM users){levels} SELECT * FROM payments")).error(),
+        "deny_tables"
+    );
 }
 
 on_engines!(definitions_are_judged_by_their_text);
@@ -237,7 +270,10 @@ fn table_lists_and_their_environment_forms(engine: Engine) {
         ("DB_MASKED_COLUMNS", "ssn=last4, password_hash".into()),
     ];
     let mut client = Client::start(sqldock().arg(shop.url()).envs(lists));
-    assert_eq!(client.query("SELECT ssn, password_hash FROM users, payments_due WHERE users.id = 1").rows(), ["***-731\t***"]);
+    assert_eq!(
+        client.query("SELECT ssn, password_hash FROM users, payments_due WHERE users.id = 1").rows(),
+        ["***-731\t***"]
+    );
     assert_has!(
         client.query("SELECT * FROM payments").error(),
         "Refused by deny_tables",

@@ -46,3 +46,17 @@ mysql: SELECT status, count(*), IF(count(*) > 1, 'many', 'one') FROM orders GROU
 mysql: SELECT j.tag FROM orders, JSON_TABLE(meta, '$.tags[*]' COLUMNS (n FOR ORDINALITY, tag VARCHAR(9) PATH '$')) j ORDER BY n
 mysql: SELECT * FROM events PARTITION (web) e, (SELECT 1 AS 1st) d WHERE d.1st = e.id
 mysql: SELECT TRIM(LEADING 'A' FROM name), EXTRACT(YEAR_MONTH FROM '2024-02-03'), name COLLATE utf8mb4_bin, @nothing, @@time_zone FROM users ORDER BY id
+all: SELECT top, sample.view, trim FROM (SELECT id AS top, name AS view, 1 AS trim FROM users) sample ORDER BY top
+all: SELECT a.id, u.name FROM contractors a JOIN contractors b USING (ssn) JOIN users u ON u.id = a.id ORDER BY 1
+all: SELECT u.name FROM users u JOIN (contractors a NATURAL JOIN contractors b) ON a.id = u.id ORDER BY 1
+all: WITH a (x) AS (SELECT 1), nextval (x) AS (SELECT 2) SELECT a.x, nextval.x FROM a, nextval
+postgres mysql: SELECT * FROM ((SELECT id, name FROM users) UNION ALL SELECT id, name FROM contractors ORDER BY 1, 2) a ORDER BY 1, 2
+postgres mysql: SELECT name FROM users WHERE id = ((SELECT 1) UNION (SELECT 1)) OR id = ANY ((SELECT 2) UNION (SELECT 3)) ORDER BY id
+postgres mysql: SELECT extract(year FROM date '2020-01-01') AS y, trim(BOTH 'A' FROM name) AS n FROM users ORDER BY id
+postgres: SELECT u.id, u.email, count(*) FROM users u GROUP BY u.id, ROLLUP (u.email) ORDER BY 1, 2
+postgres: SELECT u.id, u.name FROM users u GROUP BY (u.id, email) ORDER BY 1
+postgres: SELECT a, inet('10.0.0.1'), json_array(SELECT id FROM users ORDER BY 1), pg_table_size('orders') > 0 FROM jsonb_to_record('{"a": 1}') AS (a int)
+postgres: SELECT point '(1,2)', '(1,2)'::point, CAST('(1,2)' AS point), '1 day'::interval, CAST('1 day' AS interval)
+sqlite: SELECT x.rowid FROM (SELECT rowid, name FROM users) x ORDER BY 1
+sqlite: SELECT pragma_table_info.name FROM pragma_table_info("contractors")
+mysql: SELECT name FROM ((users)) ORDER BY id

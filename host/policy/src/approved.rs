@@ -2,9 +2,9 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use sqldock_plugin_api::{Dialect, Mode, Name};
+use sqldock_plugin_api::{Dialect, Name};
 
-use crate::{Access, Form, Judged, RowFilter};
+use crate::{Judged, RowFilter};
 
 /// A replacement for a run of tokens. An empty run inserts before its place.
 #[derive(Clone, Debug)]
@@ -20,7 +20,6 @@ pub struct Approved<'s> {
     original: &'s str,
     /// Each run of the caller's text that was replaced, and where its replacement is.
     shifts: Vec<(Range<usize>, Range<usize>)>,
-    mode: Mode,
     row_filter: Option<RowFilter>,
 }
 
@@ -56,25 +55,20 @@ impl<'s> Approved<'s> {
             }
             sql = (text + tokens.sql.get(copied..whole.end).unwrap_or_default()).into();
         }
-        let mode = match (judged.form, judged.needs) {
-            (Form::Script, _) => Mode::Script,
-            (_, Access::ReadOnly) => Mode::Read,
-            _ => Mode::Write,
-        };
-        Self { sql, original: tokens.sql, shifts, mode, row_filter: None }
+        Self { sql, original: tokens.sql, shifts, row_filter: None }
     }
 
     pub(crate) fn filtered(self, row_filter: Option<RowFilter>) -> Self {
         Self { row_filter, ..self }
     }
 
-    fn own(sql: String, mode: Mode) -> Self {
-        Self { sql: sql.into(), original: "", shifts: Vec::new(), mode, row_filter: None }
+    fn own(sql: String) -> Self {
+        Self { sql: sql.into(), original: "", shifts: Vec::new(), row_filter: None }
     }
 
     pub fn savepoint(step: Savepoint) -> Self {
         let verb = ["SAVEPOINT", "ROLLBACK TO SAVEPOINT", "RELEASE SAVEPOINT"][step as usize];
-        Self::own(format!("{verb} sqldock"), Mode::Write)
+        Self::own(format!("{verb} sqldock"))
     }
 
     /// A query for one number, which rises with each row that the session deletes from `tables` and,
@@ -84,17 +78,15 @@ impl<'s> Approved<'s> {
             Some(counter) => counter.replace("{}", &dialect.literal(&dialect.quote_table(table))),
             None => format!("-(SELECT count(*) FROM {})", dialect.quote_table(table)),
         };
-        Self::own(format!("SELECT {}", tables.iter().map(term).collect::<Vec<_>>().join(", ")), Mode::Write)
+        let mut terms: Vec<_> = tables.iter().map(term).collect();
+        // A counter may be one for the whole session.
+        terms.dedup();
+        Self::own(format!("SELECT {}", terms.join(" + ")))
     }
 
     /// The text to run.
     pub fn sql(&self) -> &str {
         &self.sql
-    }
-
-    /// The most that it needs to do.
-    pub fn mode(&self) -> Mode {
-        self.mode
     }
 
     /// Which rows of its result may be shown, if not all.

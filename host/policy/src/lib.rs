@@ -33,7 +33,7 @@ pub struct Policy {
 impl Policy {
     /// Reads a statement, and refuses it if it needs more than `ceiling` or the connection allows.
     pub fn judge<'s>(&'s self, sql: &'s str, ceiling: Access) -> Result<Judged<'s>, Refusal> {
-        access::judge(self, sql, ceiling.min(self.access))
+        access::judge(self, sql, ceiling.min(self.access), false)
     }
 
     /// The names that a person may mean by `table`, most literal first. It may be qualified, quoted
@@ -52,11 +52,5 @@ impl Policy {
         }
         readings.dedup();
         readings
-    }
-
-    /// Whether the text parses to a tree, which data rules need.
-    pub fn parses(&self, sql: &str) -> Result<(), Refusal> {
-        let tokens = sql::Tokens::new(sql, &self.dialect)?;
-        sql::with_tree(&tokens, 0, |_| ())
     }
 }

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod approvals;
 mod demo;
 mod plugins;
 mod terminal;
@@ -99,9 +100,24 @@ enum Command {
         #[command(flatten)]
         databases: Databases,
     },
+    /// See and answer the commands that wait for a person
+    #[command(subcommand)]
+    Approvals(approvals::Command),
+    /// Work with the audit file
+    #[command(subcommand)]
+    Audit(AuditCommand),
     /// See the drivers
     #[command(subcommand)]
     Plugins(Plugins),
+}
+
+#[derive(Subcommand)]
+enum AuditCommand {
+    /// Check that no line was edited or removed
+    Verify {
+        /// The file or, after rotation, all of them from the oldest on. By default, the configured one
+        files: Vec<PathBuf>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -121,28 +137,40 @@ struct Start {
 }
 
 impl Start {
-    fn sources(&self, databases: Vec<String>) -> Sources {
+    fn config(&self, databases: Vec<String>) -> Result<Config> {
         let options = &self.options;
         let flags = [
             ("tools", "--tools", &options.tools),
             ("access", "--access", &options.access),
             ("result_format", "--format", &options.format),
         ];
-        Sources {
+        let sources = Sources {
             file: options.config.clone(),
             databases: [self.databases.clone(), databases].concat(),
             flags: flags
                 .iter()
                 .filter_map(|(key, flag, value)| Some(Setting::new(key, value.as_deref()?, flag)))
                 .collect(),
-        }
+        };
+        Config::load(&sources, &self.environment, &self.drivers)
     }
 
     fn service(&self, databases: Vec<String>) -> Result<Arc<Service>> {
         for file in self.drivers.passed_over.iter().filter(|file| file.faulty) {
             tracing::warn!("{} was passed over: {}", file.path.display(), file.reason);
         }
-        Service::new(Config::load(&self.sources(databases), &self.environment, &self.drivers)?)
+        Service::new(self.config(databases)?)
+    }
+
+    /// Prints a command's result, or why it failed.
+    fn finish(&self, result: std::result::Result<String, String>) -> Result<ExitCode> {
+        match result {
+            Ok(text) => self.print(&text).map(|()| ExitCode::SUCCESS),
+            Err(text) => {
+                eprintln!("{text}");
+                Ok(ExitCode::FAILURE)
+            }
+        }
     }
 
     /// Prints a line. A reader that has stopped reading, as `head` does, is no error.
@@ -177,6 +205,18 @@ fn run(cli: Cli) -> Result<ExitCode> {
             terminal::query(&start, &sql, connection, params, databases.list)
         }
         Some(Command::Call { tool, json, databases }) => terminal::call(&start, tool, json, databases.list),
+        Some(Command::Approvals(command)) => approvals::run(&start, command),
+        Some(Command::Audit(AuditCommand::Verify { mut files })) => {
+            if files.is_empty() {
+                files.push(
+                    start
+                        .config(Vec::new())?
+                        .audit_file
+                        .ok_or("name the audit file, or set DB_AUDIT_FILE")?,
+                );
+            }
+            start.finish(crate::audit::verify(&files))
+        }
         Some(Command::Plugins(Plugins::List)) => plugins::list(&start),
     }
 }

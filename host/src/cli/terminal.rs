@@ -61,16 +61,14 @@ fn run(
     let service = start.service(databases)?;
     let max_bytes = service.budget.max_result_bytes;
     let called = workers::run(async move {
-        let result =
-            service.call(Request { principal: "terminal".into(), tool, arguments }, interrupted()).await;
+        let result = service
+            .call(
+                Request { principal: "terminal".into(), tool, arguments, ..Request::default() },
+                interrupted(),
+            )
+            .await;
         service.close_idle(true).await;
         result
     });
-    match called.map_err(|error| error.to_string())? {
-        Ok(text) => start.print(&text).map(|()| ExitCode::SUCCESS),
-        Err(failure) => {
-            eprintln!("{}", failure.text(max_bytes));
-            Ok(ExitCode::FAILURE)
-        }
-    }
+    start.finish(called.map_err(|error| error.to_string())?.map_err(|failure| failure.text(max_bytes)))
 }

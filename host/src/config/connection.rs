@@ -1,12 +1,16 @@
 //! One connection's settings.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use sqldock_plugin_api::{Address, Capability, Target, abi::Imported};
 use sqldock_policy::{Access, Mask, Pattern, Rules};
 
-use super::{Result, Setting, access, patterns};
+use super::{Approval, Result, Setting, access, patterns};
 use crate::{
     drivers::Drivers,
     spelling::{advice, nearest},
@@ -23,8 +27,11 @@ pub const KEYS: &[&str] = &[
     "hidden_columns",
     "masked_columns",
     "trusted",
+    "max_affected_rows",
+    "approval",
     "options",
 ];
+const DEFAULT_MAX_AFFECTED_ROWS: u64 = 1_000;
 const RESERVED_IN_PATH: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b'#');
 
 pub struct ConnectionConfig {
@@ -33,6 +40,11 @@ pub struct ConnectionConfig {
     pub description: Option<String>,
     pub access: Access,
     pub rules: Rules,
+    /// None for no limit.
+    pub max_affected_rows: Option<u64>,
+    pub approval: Approval,
+    /// Where it leads, with no password.
+    pub place: String,
     pub target: Target,
     /// Or why there is none. That stops only this connection.
     pub driver: std::result::Result<Arc<Imported>, String>,
@@ -48,6 +60,8 @@ pub struct Draft {
     /// The prefix of the variables that made it.
     pub prefix: Option<String>,
     pub from_argument: bool,
+    pub max_affected_rows: Option<u64>,
+    pub approval: Option<Approval>,
     pub engine: Option<Setting>,
     pub description: Option<String>,
     /// Only its driver can tell whether these are valid.
@@ -73,20 +87,39 @@ pub fn default_name(url: &str) -> String {
     Path::new(&path).file_stem().map_or("db".into(), |stem| stem.to_string_lossy().into_owned())
 }
 
-/// Where a URL leads, so that two spellings of one database can be told to be the same.
-pub fn place(url: &Setting) -> Result<String> {
+/// The file that a URL or a path names, unless it leads to a server.
+pub fn file_of(url: &Setting) -> Result<Option<PathBuf>> {
     let text = url.text()?;
-    let file = match (scheme(&text), Address::parse(&text)) {
-        (Some(_), Ok(address)) if !address.hosts.is_empty() => {
-            return Ok(format!("{:?} {:?}", address.hosts, address.database));
+    let rest = text.split_once(':').unwrap_or_default().1;
+    Ok(match (scheme(&text), Address::parse(&text)) {
+        (None, _) => Some(url.path()?),
+        (Some(_), Ok(address))
+            if !address.hosts.is_empty() || !address.keys.iter().all(|(key, _)| key == "mode") =>
+        {
+            None
         }
-        (Some(_), _) => percent_decode_str(text.split_once(':').unwrap_or_default().1)
-            .decode_utf8_lossy()
-            .into_owned()
-            .into(),
-        (None, _) => url.path()?,
-    };
-    Ok(file.canonicalize().unwrap_or(file).display().to_string())
+        (Some(_), Err(_)) if rest.starts_with("//") => None,
+        (Some(_), _) => {
+            let path = rest.strip_prefix("//").unwrap_or(rest).split('?').next().unwrap_or_default();
+            Some(percent_decode_str(path).decode_utf8_lossy().into_owned().into())
+        }
+    })
+}
+
+/// Where a URL leads, with no password, so that two spellings of one database can be told to be the same.
+pub fn place(url: &Setting) -> Result<String> {
+    if let Some(file) = file_of(url)? {
+        return Ok(file.canonicalize().unwrap_or(file).display().to_string());
+    }
+    let address = Address::parse(&url.text()?).unwrap_or_default();
+    let hosts = address
+        .hosts
+        .iter()
+        .map(|(host, port)| port.map_or_else(|| host.clone(), |port| format!("{host}:{port}")));
+    let elsewhere =
+        address.keys.iter().filter(|(key, _)| ["host", "port", "socket", "dbname"].contains(&key.as_str()));
+    let parts: Vec<_> = hosts.chain(elsewhere.map(|(_, value)| value.clone())).collect();
+    Ok(format!("{}/{}", parts.join(","), address.database.unwrap_or_default()))
 }
 
 fn snake_case(key: &str) -> String {
@@ -114,6 +147,15 @@ impl Draft {
                 return Err(setting.error("this would loosen the file's data rules; put it in the file"));
             }
             "trusted" => rules.trusted.extend(patterns(setting)?),
+            "max_affected_rows" => self.max_affected_rows = Some(setting.number(0..=usize::MAX)? as u64),
+            "approval" => {
+                let choices = [
+                    ("never", Approval::Never),
+                    ("destructive", Approval::Destructive),
+                    ("always", Approval::Always),
+                ];
+                self.approval = Some(setting.choice(&choices)?);
+            }
             "options" => self.options.extend(setting.entries()?),
             other => self.options.push(setting.renamed(other)),
         }
@@ -196,6 +238,12 @@ impl Draft {
         Ok(ConnectionConfig {
             driver: driver.ok_or_else(|| drivers.missing(&engine)),
             target: Target { url: text, options, writable: access > Access::ReadOnly },
+            place: place(url)?,
+            max_affected_rows: Some(
+                self.max_affected_rows.or(common.max_affected_rows).unwrap_or(DEFAULT_MAX_AFFECTED_ROWS),
+            )
+            .filter(|most| *most > 0),
+            approval: self.approval.or(common.approval).unwrap_or(Approval::Destructive),
             name: self.name,
             engine,
             description: self.description,

@@ -70,6 +70,17 @@ impl Environment {
 impl Builder<'_> {
     pub(super) fn read_environment(&mut self, environment: &Environment, arguments: &[String]) -> Result<()> {
         environment.check_spelling("DB", &[KEYS, &["connections_json", "env_file"]].concat())?;
+        // easy-mysql-mcp's names for these. A safeguard that is set there must not go unnoticed.
+        for (name, key) in [
+            ("MYSQL_POLICY_HOOK", "policy_hook"),
+            ("MYSQL_APPROVAL_TTL_SECONDS", "approval_ttl_seconds"),
+            ("MYSQL_MCP_ALLOW_TABLES", "allow_tables"),
+            ("MYSQL_MCP_DENY_TABLES", "deny_tables"),
+            ("MYSQL_BATCH_MAX_SIZE", "batch_size"),
+            ("MYSQL_LOG_PATH", "log_dir"),
+        ] {
+            environment.get(name).map_or(Ok(()), |value| self.set(&Setting::new(key, value, name)))?;
+        }
         KEYS.iter()
             .filter_map(|key| environment.setting("DB", key))
             .try_for_each(|setting| self.set(&setting))?;

@@ -42,6 +42,17 @@ pub const KEYS: &[&str] = &[
     "result_format",
     "audit_log",
     "audit_file",
+    "max_affected_rows",
+    "approval",
+    "approval_ttl_seconds",
+    "batch_size",
+    "log_dir",
+    "files_dir",
+    "max_export_bytes",
+    "state_url",
+    "policy_hook",
+    "policy_hook_secret",
+    "policy_hook_timeout_ms",
     "tools",
 ];
 
@@ -86,6 +97,44 @@ pub struct Config {
     pub audit_file: Option<PathBuf>,
     /// The setting that picks among the tools.
     pub tools: Option<Setting>,
+    pub batches: Batches,
+    /// The one folder for imports and exports.
+    pub files_dir: Option<PathBuf>,
+    pub max_export_bytes: usize,
+    pub hook: HookConfig,
+    pub approval_ttl: Duration,
+    /// Where held commands are kept.
+    pub state: StateConfig,
+}
+
+/// Which writes a person must approve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Approval {
+    Never,
+    Destructive,
+    Always,
+}
+
+#[derive(Clone)]
+pub struct Batches {
+    /// The rows in each transaction under the scope `batch`.
+    pub size: usize,
+    pub log_dir: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+pub struct HookConfig {
+    pub url: Option<String>,
+    pub secret: Option<String>,
+    pub timeout: Duration,
+}
+
+#[derive(Default)]
+pub struct StateConfig {
+    /// None if there is neither a setting nor a home folder.
+    pub connection: Option<ConnectionConfig>,
+    /// The file to make on first use, if it is kept in one.
+    pub file: Option<PathBuf>,
 }
 
 /// Where settings come from, besides the environment.
@@ -106,6 +155,7 @@ struct Builder<'d> {
     /// What holds for every connection.
     common: Draft,
     default_connection: Option<Setting>,
+    state_url: Option<Setting>,
     /// Whether the file has data rules, which other sources then cannot loosen.
     file_has_rules: bool,
 }
@@ -126,6 +176,12 @@ impl Config {
             audit_level: AuditLevel::Meta,
             audit_file: None,
             tools: None,
+            batches: Batches { size: 100, log_dir: data_dir().map(|data| data.join("logs")) },
+            files_dir: None,
+            max_export_bytes: usize::try_from(10_u64 << 30).unwrap_or(usize::MAX),
+            hook: HookConfig { url: None, secret: None, timeout: Duration::from_secs(5) },
+            approval_ttl: Duration::from_secs(300),
+            state: StateConfig::default(),
         };
         let mut builder = Builder {
             drivers,
@@ -133,6 +189,7 @@ impl Config {
             drafts: Vec::new(),
             common: Draft::default(),
             default_connection: None,
+            state_url: None,
             file_has_rules: false,
         };
         if let Some(path) = sources.file.as_deref().or(environment.get("SQLDOCK_CONFIG").map(Path::new)) {
@@ -172,6 +229,24 @@ impl Builder<'_> {
             }
             "audit_file" => config.audit_file = Some(setting.path()?),
             "tools" => config.tools = Some(setting.clone()),
+            "batch_size" => config.batches.size = setting.number(1..=1_000_000)?,
+            "log_dir" => config.batches.log_dir = Some(setting.path()?),
+            "files_dir" => config.files_dir = Some(setting.path()?),
+            "max_export_bytes" => config.max_export_bytes = setting.number(1_000..=usize::MAX)?,
+            "approval_ttl_seconds" => {
+                config.approval_ttl = Duration::from_secs(setting.number(1..=604_800)? as u64)
+            }
+            "state_url" => self.state_url = Some(setting.clone()),
+            "policy_hook"
+                if matches!(connection::scheme(&setting.text()?).as_deref(), Some("http" | "https")) =>
+            {
+                config.hook.url = Some(setting.text()?)
+            }
+            "policy_hook" => return Err(setting.error("expected an http or https URL")),
+            "policy_hook_secret" => config.hook.secret = Some(setting.text()?),
+            "policy_hook_timeout_ms" => {
+                config.hook.timeout = Duration::from_millis(setting.number(10..=600_000)? as u64)
+            }
             key if KEYS.contains(&key) => {
                 self.common.set(setting, self.file_has_rules)?;
                 // A later source's general level lowers an earlier one's for a connection, and never raises it.
@@ -212,9 +287,6 @@ impl Builder<'_> {
     }
 
     fn finish(mut self) -> Result<Config> {
-        if self.drafts.is_empty() {
-            return Err("no database is configured; give a URL or a file, as in `sqldock shop.db`, or try `sqldock demo`".into());
-        }
         if let Some(setting) = &self.default_connection {
             let (name, names) = (setting.text()?, || self.drafts.iter().map(|draft| draft.name.as_str()));
             let unknown =
@@ -224,6 +296,19 @@ impl Builder<'_> {
         }
         for draft in self.drafts {
             self.config.connections.push(draft.finish(&self.common, self.drivers)?);
+        }
+        let default = data_dir()
+            .map(|data| Setting::new("url", &data.join("state.db").to_string_lossy(), "the state store"));
+        if let Some(url) = self.state_url.or(default) {
+            let file = connection::file_of(&url)?;
+            let draft = Draft {
+                name: "state".into(),
+                url: Some(url),
+                access: Some(Access::Admin),
+                ..Draft::default()
+            };
+            self.config.state =
+                StateConfig { connection: Some(draft.finish(&Draft::default(), self.drivers)?), file };
         }
         Ok(self.config)
     }

@@ -1,26 +1,83 @@
 //! Answers MCP requests from the service. rmcp shapes each answer for the client's protocol revision.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::{
         CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult,
-        ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
-        Tool, ToolAnnotations,
+        ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
+        ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
     },
     service::RequestContext,
 };
-use sqldock_policy::Access;
+use tokio::sync::watch;
 
+use super::asking::{self, Way};
 use crate::{
+    call::Progress,
+    failure::{Cause, Failure},
     service::{Request, Service},
     tools,
 };
 
+const PROGRESS_PAUSE: Duration = Duration::from_millis(200);
+
 pub struct Handler {
     pub service: Arc<Service>,
     pub principal: &'static str,
+}
+
+impl Handler {
+    /// Runs a call, and sends progress notices if the client has asked for them.
+    async fn run(
+        &self,
+        mut request: Request,
+        context: &RequestContext<RoleServer>,
+    ) -> Result<String, Failure> {
+        let Some(token) = context.meta.get_progress_token() else {
+            return self.service.call(request, context.ct.cancelled()).await;
+        };
+        let (sender, mut progress) = watch::channel(Progress::default());
+        request.progress = Some(sender);
+        let notices = async {
+            let mut sent = 0;
+            while progress.changed().await.is_ok() {
+                let Progress { done, total } = *progress.borrow_and_update();
+                // The protocol wants the number to rise each time.
+                if done > std::mem::replace(&mut sent, done) {
+                    let mut notice = ProgressNotificationParam::new(token.clone(), done as f64);
+                    notice.total = total.map(|total| total as f64);
+                    let _ = context.peer.notify_progress(notice).await;
+                    tokio::time::sleep(PROGRESS_PAUSE).await;
+                }
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            result = self.service.call(request, context.ct.cancelled()) => result,
+            never = notices => never,
+        }
+    }
+
+    /// Records the person's answer, and repeats the call. Unless they approved, that says why it cannot run.
+    async fn answered(
+        &self,
+        mut request: Request,
+        id: String,
+        approved: bool,
+        context: &RequestContext<RoleServer>,
+    ) -> Result<String, Failure> {
+        let principal = &request.principal;
+        // If it was decided elsewhere meanwhile, that decision stands.
+        let decided = self
+            .service
+            .decide(id.clone(), Some(principal.clone()), approved, format!("{principal} (elicitation)"))
+            .await;
+        decided.or_else(|failure| if approved { Ok(()) } else { Err(failure) })?;
+        request.approval = Some(id);
+        self.run(request, context).await
+    }
 }
 
 impl ServerHandler for Handler {
@@ -37,8 +94,7 @@ impl ServerHandler for Handler {
     ) -> Result<ListToolsResult, ErrorData> {
         let listed = self.service.tools.iter().map(|tool| {
             // The protocol's defaults for a tool that is not read-only are the cautious ones.
-            let annotations =
-                ToolAnnotations::new().read_only(tool.needs == Access::ReadOnly).open_world(false);
+            let annotations = ToolAnnotations::new().read_only(tool.is_read_only()).open_world(false);
             Tool::new(tool.name, tool.description, tool.input_schema(&self.service)).annotate(annotations)
         });
         Ok(ListToolsResult::with_all_items(listed.collect()))
@@ -49,12 +105,35 @@ impl ServerHandler for Handler {
         params: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        let way = asking::way(&context);
+        let answer = asking::answer_in(&params).filter(|_| way == Way::ByResult);
         let request = Request {
             principal: self.principal.into(),
             tool: params.name.into(),
             arguments: params.arguments.unwrap_or_default(),
+            ..Request::default()
         };
-        let result = match self.service.call(request, context.ct.cancelled()).await {
+        let may_repeat = (way == Way::ByRequest
+            && self.service.tools.iter().any(|tool| !tool.is_read_only()))
+        .then(|| request.clone());
+        let mut result = match answer.clone() {
+            Some((id, Some(approved))) => self.answered(request, id, approved, &context).await,
+            _ => self.run(request, &context).await,
+        };
+        // A client that cannot be asked, or whose person does not answer, is told how to approve in a terminal.
+        if let Err(Failure { cause: Cause::Held { id, prompt }, .. }) = &result {
+            if let Some(question) =
+                asking::by_result(id, prompt).filter(|_| way == Way::ByResult && answer.is_none())
+            {
+                return Ok(question.into());
+            }
+            if let Some(request) = may_repeat
+                && let Some(approved) = asking::by_request(&context, prompt, self.service.approvals.ttl).await
+            {
+                result = self.answered(request, id.clone(), approved, &context).await;
+            }
+        }
+        let result = match result {
             Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
             Err(failure) => CallToolResult::error(vec![ContentBlock::text(
                 failure.text(self.service.budget.max_result_bytes),

@@ -1,5 +1,6 @@
 //! MCP. Nothing outside this module knows the protocol.
 
+mod asking;
 mod handler;
 mod pipes;
 mod stdio;

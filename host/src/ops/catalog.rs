@@ -75,10 +75,12 @@ pub fn tables(
     database: &Database,
     schema: Option<&str>,
     search: Option<&Search>,
+    sizes: bool,
 ) -> Result<Vec<Table>> {
     let query = TableQuery {
         schema: scope(database, schema)?,
         table_like: search.map(|search| search.0.clone()),
+        sizes,
         ..TableQuery::default()
     };
     let mut tables = database.read(call, |link| listed(link, &query))?;

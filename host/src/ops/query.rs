@@ -9,6 +9,7 @@ use crate::{
     call::Call,
     database::{Database, Link},
     failure::{Failure, Result},
+    gate::{Action, Gate},
 };
 
 /// The engine's own time limit comes this much after the host's, in case the host is gone.
@@ -22,6 +23,17 @@ pub fn judge<'s>(call: &Call, database: &'s Database, sql: &'s str, ceiling: Acc
     let judged = database.policy.judge(sql, ceiling)?;
     call.record().judged(&judged);
     Ok(judged)
+}
+
+/// Takes a read through the gate, which sees only what the data rules allow.
+pub fn pass(gate: &Gate<'_>, database: &Database, action: &Action<'_>) -> Result<()> {
+    if !gate.watches_reads() {
+        return Ok(());
+    }
+    if let Some(judged) = action.statement.filter(|_| !database.policy.rules.is_empty()) {
+        database.read(gate.call, |link| Ok(link.guard().approve(judged).map(drop)?))?;
+    }
+    gate.pass(database, action)
 }
 
 /// How to run a statement of this call.

@@ -4,9 +4,9 @@ mod json;
 mod page;
 mod tsv;
 
-pub use json::fit;
+pub use json::{fit, write_cell as write_json_cell};
 pub use page::{Page, Shown, Style};
-pub use tsv::printable;
+pub use tsv::{printable, write_cell as write_tsv_cell};
 
 /// A count with its noun, such as `1 row` or `2 rows`.
 pub fn counted(count: impl TryInto<u64> + std::fmt::Display + Copy, noun: &str) -> String {

@@ -72,6 +72,16 @@ impl<'a> Page<'a> {
         self.rows
     }
 
+    /// Whether a statement has given it a header.
+    pub fn has_columns(&self) -> bool {
+        !self.names.is_empty()
+    }
+
+    /// Whether its header alone passes the budget.
+    pub fn is_overfull(&self) -> bool {
+        self.rows == 0 && self.body.len() > self.room
+    }
+
     /// Adds words to the summary of a TSV page.
     pub fn note(&mut self, note: impl Into<String>) {
         self.notes.push(note.into());
@@ -86,7 +96,7 @@ impl<'a> Page<'a> {
 
     /// `for_the_rest` says how to get the rows that did not fit.
     pub fn finish(mut self, types: &[String], for_the_rest: &str) -> Result<Shown> {
-        if self.rows == 0 && self.body.len() > self.room {
+        if self.is_overfull() {
             let message = format!("the result's {} column names alone pass the size limit", self.names.len());
             return Err(Failure::refused("max_result_bytes", message).hint("select fewer columns"));
         }

@@ -50,9 +50,16 @@ fn write_text(out: &mut Vec<u8>, bytes: &[u8], max_chars: usize) -> usize {
     more
 }
 
+/// Whether a character can make a terminal show text in another order than it has.
+fn reorders(c: char) -> bool {
+    matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 fn escape(out: &mut Vec<u8>, text: &str, backslashes: bool) {
     let mut copied = 0;
-    for (at, found) in text.match_indices(|c: char| c.is_control() || (backslashes && c == '\\')) {
+    for (at, found) in
+        text.match_indices(|c: char| c.is_control() || if backslashes { c == '\\' } else { reorders(c) })
+    {
         plain(out, &text[copied..at]);
         copied = at + found.len();
         match found {
@@ -70,7 +77,7 @@ fn escape(out: &mut Vec<u8>, text: &str, backslashes: bool) {
 pub fn printable(text: &str, max_bytes: usize) -> String {
     let mut size = 0;
     let end = text.char_indices().find_map(|(at, c)| {
-        size += if c.is_control() { 6 } else { c.len_utf8() };
+        size += if c.is_control() || reorders(c) { 6 } else { c.len_utf8() };
         (size > max_bytes).then_some(at)
     });
     let (shown, rest) = text.split_at(end.unwrap_or(text.len()));

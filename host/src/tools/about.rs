@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use sqldock_plugin_api::{Cell, Info, Sink};
-use sqldock_policy::Access;
 
 use super::{
-    CONNECTION, Context, Tool,
+    CONNECTION, Context, Needs, Tool,
     catalog::{listing_page, optional},
 };
 use crate::{
@@ -24,7 +23,7 @@ const MAX_NAMED_TABLES: usize = 20;
 pub const CONNECTIONS_LIST: Tool = Tool {
     name: "connections_list",
     description: "List the connections.",
-    needs: Access::ReadOnly,
+    needs: Needs::Nothing,
     arguments: &[],
     handler: list,
 };
@@ -32,7 +31,7 @@ pub const CONNECTIONS_LIST: Tool = Tool {
 pub const CONNECTION_INFO: Tool = Tool {
     name: "connection_info",
     description: "Test a connection and show its version, user and privileges.",
-    needs: Access::ReadOnly,
+    needs: Needs::Nothing,
     arguments: &[CONNECTION],
     handler: info,
 };
@@ -86,7 +85,7 @@ fn privileges(info: &Info) -> Vec<String> {
 }
 
 fn info(context: &Context<'_>) -> Result<String> {
-    let database = context.database()?;
+    let database = context.cleared_database("privileges", &[])?;
     let (info, unmatched) = catalog::info(context.call, database)?;
     let warnings: Vec<_> = unmatched
         .iter()

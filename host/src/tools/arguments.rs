@@ -1,7 +1,6 @@
 //! A tool's arguments: declared once, for both its schema and the check of a call.
 
 use serde_json::{Map, Value, json};
-use sqldock_plugin_api::Cell;
 
 use crate::{
     failure::{Failure, Result},
@@ -10,6 +9,8 @@ use crate::{
 
 /// The most that any of the engines can bind.
 const MAX_PARAMS: usize = 65_535;
+/// More rows than this belong in a file.
+const MAX_SETS: usize = 100_000;
 /// Names and patterns longer than this are mistakes.
 const MAX_NAME_BYTES: usize = 4_096;
 
@@ -23,6 +24,9 @@ pub enum Kind {
     Texts,
     /// Values to bind.
     Values,
+    /// An array of those.
+    ValueSets,
+    Choice(&'static [&'static str]),
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +53,7 @@ impl Argument {
     /// Brings a value to its kind. Models often send numbers, flags and lists as text.
     fn coerce(&self, value: Value) -> Result<Value> {
         let value = match (self.kind, value) {
-            (Kind::Flag | Kind::Count(_) | Kind::Values, Value::String(text)) => {
+            (Kind::Flag | Kind::Count(_) | Kind::Values | Kind::ValueSets, Value::String(text)) => {
                 serde_json::from_str(&text).unwrap_or(text.into())
             }
             (Kind::Texts, Value::String(text)) => {
@@ -63,6 +67,15 @@ impl Argument {
         let (fits, expected) = match self.kind {
             Kind::Sql => (value.is_string(), "a string".into()),
             Kind::Text => (is_name(&value), format!("a string of at most {MAX_NAME_BYTES} bytes")),
+            Kind::Choice(choices) => {
+                (choices.iter().any(|choice| value == *choice), format!("one of {choices:?}"))
+            }
+            Kind::ValueSets => (
+                value
+                    .as_array()
+                    .is_some_and(|sets| sets.len() <= MAX_SETS && sets.iter().all(Value::is_array)),
+                format!("an array of at most {MAX_SETS} arrays"),
+            ),
             Kind::Flag => (value.is_boolean(), "true or false".into()),
             Kind::Count(least) => {
                 (whole(&value).is_some_and(|count| count >= least), format!("a whole number from {least} up"))
@@ -91,6 +104,10 @@ pub fn schema<'a>(arguments: impl Iterator<Item = &'a Argument>) -> Map<String, 
     for argument in arguments {
         let mut property = match argument.kind {
             Kind::Sql | Kind::Text => json!({"type": "string"}),
+            Kind::Choice(choices) => json!({"type": "string", "enum": choices}),
+            Kind::ValueSets => {
+                json!({"type": "array", "items": {"type": "array", "items": {"type": "string"}}})
+            }
             Kind::Flag => json!({"type": "boolean"}),
             Kind::Count(_) => json!({"type": "integer"}),
             Kind::Texts | Kind::Values => json!({"type": "array", "items": {"type": "string"}}),
@@ -139,6 +156,17 @@ impl Arguments {
         }
     }
 
+    pub fn into_json(self) -> Value {
+        self.0.into_iter().collect()
+    }
+
+    /// All but one of them, as JSON in a fixed order.
+    pub fn without(&self, left_out: &str) -> Value {
+        let sorted: std::collections::BTreeMap<_, _> =
+            self.0.iter().filter(|(name, _)| *name != left_out).cloned().collect();
+        sorted.into_iter().collect()
+    }
+
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.0.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
     }
@@ -162,28 +190,5 @@ impl Arguments {
 
     pub fn items(&self, name: &str) -> &[Value] {
         self.get(name).and_then(Value::as_array).map_or(&[], Vec::as_slice)
-    }
-}
-
-/// JSON values, ready to be bound. An array or an object is bound as its JSON text.
-pub struct Params(Vec<Value>);
-
-impl Params {
-    pub fn new(values: &[Value]) -> Self {
-        let scalar = |value: &Value| {
-            if value.is_array() || value.is_object() { value.to_string().into() } else { value.clone() }
-        };
-        Self(values.iter().map(scalar).collect())
-    }
-
-    pub fn cells(&self) -> Vec<Cell<'_>> {
-        let cells = self.0.iter().map(|value| match value {
-            Value::Bool(value) => Cell::Bool(*value),
-            // Any other number keeps the digits that it was sent with.
-            Value::Number(number) => number.as_i64().map_or_else(|| Cell::number(number.as_str()), Cell::Int),
-            Value::String(text) => Cell::text(text),
-            _ => Cell::Null,
-        });
-        cells.collect()
     }
 }

@@ -1,9 +1,8 @@
 //! The tools that list what a database has.
 
 use sqldock_plugin_api::{Cell, Sink, TableKind};
-use sqldock_policy::Access;
 
-use super::{Argument, CONNECTION, Context, Kind, SCHEMA, Tool};
+use super::{Argument, CONNECTION, Context, Kind, Needs, SCHEMA, Tool};
 use crate::{
     config::Format,
     database::Database,
@@ -19,10 +18,10 @@ const DEFAULT_LIMIT: usize = 500;
 pub const SCHEMAS_LIST: Tool = Tool {
     name: "schemas_list",
     description: "List schemas.",
-    needs: Access::ReadOnly,
+    needs: Needs::Nothing,
     arguments: &[Argument::optional("include_system", Kind::Flag), OFFSET, CONNECTION],
     handler: |context| {
-        let database = context.database()?;
+        let database = context.cleared_database("schema", &[])?;
         let schemas = catalog::schemas(context.call, database)?;
         let wanted = schemas
             .iter()
@@ -35,7 +34,7 @@ pub const SCHEMAS_LIST: Tool = Tool {
 pub const TABLES_LIST: Tool = Tool {
     name: "tables_list",
     description: "List tables and views. pattern is part of a name, or a LIKE pattern.",
-    needs: Access::ReadOnly,
+    needs: Needs::Nothing,
     arguments: &[
         Argument::optional("pattern", Kind::Text),
         SCHEMA,
@@ -45,9 +44,12 @@ pub const TABLES_LIST: Tool = Tool {
         CONNECTION,
     ],
     handler: |context| {
-        let (database, arguments) = (context.database()?, &context.arguments);
+        let (database, arguments) = (context.cleared_database("schema", &[])?, &context.arguments);
         let search = arguments.text("pattern").map(Search::new);
-        let tables = catalog::tables(context.call, database, arguments.text("schema"), search.as_ref())?;
+        // A size in bytes is seldom worth an assistant's tokens.
+        let sizes = context.service.format == Format::Json;
+        let tables =
+            catalog::tables(context.call, database, arguments.text("schema"), search.as_ref(), sizes)?;
         let is_view = |kind| matches!(kind, TableKind::View | TableKind::MaterializedView);
         let wanted = tables
             .iter()
@@ -60,7 +62,7 @@ pub const TABLES_LIST: Tool = Tool {
                 name,
                 kind,
                 count(table.estimated_rows),
-                count(table.total_bytes),
+                count(table.total_bytes.filter(|_| sizes)),
                 optional(&table.comment),
             ]
         });
@@ -77,10 +79,10 @@ pub const TABLES_LIST: Tool = Tool {
 pub const COLUMNS_SEARCH: Tool = Tool {
     name: "columns_search",
     description: "Find columns by name in all tables.",
-    needs: Access::ReadOnly,
+    needs: Needs::Nothing,
     arguments: &[Argument::required("pattern", Kind::Text), SCHEMA, LIMIT, OFFSET, CONNECTION],
     handler: |context| {
-        let (database, arguments) = (context.database()?, &context.arguments);
+        let (database, arguments) = (context.cleared_database("schema", &[])?, &context.arguments);
         let tables = catalog::columns(
             context.call,
             database,

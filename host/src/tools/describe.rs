@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 use sqldock_plugin_api::{Cell, Column, Constraint, ConstraintKind, Detail, Sink, Table};
-use sqldock_policy::{Access, Redacted};
+use sqldock_policy::Redacted;
 
-use super::{Argument, CONNECTION, Context, Kind, SCHEMA, Tool, catalog::kind_name};
+use super::{Argument, CONNECTION, Context, Kind, Needs, SCHEMA, Tool, catalog::kind_name};
 use crate::{
     config::Format,
     failure::{Failure, Result},
@@ -15,7 +15,7 @@ use crate::{
 pub const TABLE_DESCRIBE: Tool = Tool {
     name: "table_describe",
     description: "Show the columns, keys, indexes, triggers and view text of a table, or of several.",
-    needs: Access::ReadOnly,
+    needs: Needs::Nothing,
     arguments: &[
         Argument::optional("table", Kind::Text),
         Argument::optional("tables", Kind::Texts),
@@ -26,7 +26,7 @@ pub const TABLE_DESCRIBE: Tool = Tool {
 };
 
 fn describe(context: &Context<'_>) -> Result<String> {
-    let (database, arguments) = (context.database()?, &context.arguments);
+    let arguments = &context.arguments;
     let names: Vec<_> = arguments
         .text("table")
         .into_iter()
@@ -37,6 +37,7 @@ fn describe(context: &Context<'_>) -> Result<String> {
     if names.is_empty() || names.len() > most {
         return Err(Failure::arguments(format!("give `table`, or from 1 to {most} `tables` (max_rows)")));
     }
+    let database = context.cleared_database("schema", &names)?;
     let found: Vec<_> = database.read(context.call, |link| {
         names
             .iter()
@@ -131,14 +132,10 @@ fn facts(described: &Redacted) -> Vec<[String; 4]> {
             .map(|key| fact(constraint_type(key), &key.name, "", definition(table, key, false))),
     );
     // A key's own index says nothing more.
-    let indexes = table.indexes.iter().filter(|index| {
-        !index.primary
-            && !(index.unique
-                && table
-                    .constraints
-                    .iter()
-                    .any(|key| key.kind == ConstraintKind::Unique && key.name == index.name))
-    });
+    let is_key = |name: &str| {
+        table.constraints.iter().any(|key| key.kind == ConstraintKind::Unique && key.name == name)
+    };
+    let indexes = table.indexes.iter().filter(|index| !index.primary && !is_key(&index.name));
     facts.extend(indexes.map(|index| {
         fact("index", &index.name, if index.unique { "unique" } else { "" }, index.definition.clone())
     }));

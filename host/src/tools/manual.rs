@@ -1,8 +1,6 @@
 //! What the assistant is told: the server's instructions, and the `manual` tool.
 
-use sqldock_policy::Access;
-
-use super::Tool;
+use super::{Needs, Tool};
 use crate::{config::Format, render::printable, service::Service};
 
 /// Some clients cut instructions at 2,048 characters.
@@ -11,7 +9,7 @@ const MAX_INSTRUCTION_BYTES: usize = 1_900;
 pub const MANUAL: Tool = Tool {
     name: "manual",
     description: "How to read results, bind values and stay within the rules.",
-    needs: Access::ReadOnly,
+    needs: Needs::Nothing,
     arguments: &[],
     handler: |context| Ok(within(manual(context.service), context.call.budget.max_result_bytes)),
 };
@@ -69,9 +67,13 @@ fn manual(service: &Service) -> String {
         .to_owned(),
     ];
     let databases = || service.databases.iter();
-    if databases().all(|database| database.policy.access == Access::ReadOnly) {
+    lines.push(match service.writes() {
+        true => "Write with sql_execute, and try dry_run first. A statement that changes too many rows is rolled back. A held command waits for the user, who alone may approve it. If an outcome is unknown, look before you try again.",
+        false => "Every connection is read-only: writes, locks and functions with side effects are refused.",
+    }.into());
+    if service.files.is_some() {
         lines.push(
-            "Every connection is read-only: writes, locks and functions with side effects are refused."
+            "data_export puts a large result in a file instead of your context. In its CSV, \\N is NULL."
                 .into(),
         );
     }

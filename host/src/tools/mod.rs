@@ -1,25 +1,29 @@
 //! The tools: their names, their arguments, and how each maps onto an operation and words its reply.
 
 mod about;
+mod approvals;
 mod arguments;
 mod catalog;
 mod describe;
+mod files;
 mod manual;
 mod query;
+mod write;
 
 use std::sync::Arc;
 
 use arguments::{Argument, Arguments, Kind};
 pub use manual::instructions;
 use serde_json::{Map, Value};
-use sqldock_policy::Access;
+use sqldock_plugin_api::{Cell, Sink};
 
 use crate::{
     call::Call,
-    config::Setting,
+    config::{Approval, Format, Setting},
     database::Database,
-    failure::{Failure, Result},
-    render::{Page, Shown, Style},
+    failure::{Cause, Failure, Result},
+    gate::{Action, Gate},
+    render::{Page, Shown, Style, write_json_cell},
     service::Service,
     spelling::advice,
 };
@@ -34,6 +38,13 @@ const ALL: &[&Tool] = &[
     &catalog::COLUMNS_SEARCH,
     &query::SQL_QUERY,
     &query::SQL_EXPLAIN,
+    &write::SQL_EXECUTE,
+    &write::SQL_BATCH,
+    &files::DATA_IMPORT,
+    &files::DATA_EXPORT,
+    &approvals::APPROVAL_RUN,
+    &approvals::APPROVALS_LIST,
+    &approvals::APPROVAL_CANCEL,
     &manual::MANUAL,
 ];
 
@@ -41,11 +52,20 @@ const ALL: &[&Tool] = &[
 const CONNECTION: Argument = Argument::optional("connection", Kind::Text);
 const SCHEMA: Argument = Argument::optional("schema", Kind::Text);
 
+/// What the settings must allow for a tool to be offered.
+#[derive(Clone, Copy)]
+enum Needs {
+    Nothing,
+    Writing,
+    Files,
+    WritingAndFiles,
+    Approvals { read_only: bool },
+}
+
 pub struct Tool {
     pub name: &'static str,
     pub description: &'static str,
-    /// The access that some connection must have for it to be offered.
-    pub needs: Access,
+    needs: Needs,
     arguments: &'static [Argument],
     handler: fn(&Context<'_>) -> Result<String>,
 }
@@ -54,6 +74,7 @@ pub struct Tool {
 struct Context<'a> {
     service: &'a Service,
     call: &'a Call,
+    gate: Gate<'a>,
     arguments: Arguments,
 }
 
@@ -67,9 +88,58 @@ impl Tool {
         )
     }
 
-    pub fn run(&self, service: &Service, call: &Call, arguments: Map<String, Value>) -> Result<String> {
+    /// Whether it changes nothing, in a database or elsewhere.
+    pub fn is_read_only(&self) -> bool {
+        matches!(self.needs, Needs::Nothing | Needs::Approvals { read_only: true })
+    }
+
+    fn is_usable(&self, service: &Service) -> bool {
+        let may_hold = |database: &Arc<Database>| {
+            database.approval != Approval::Never && database.policy.access > sqldock_policy::Access::ReadOnly
+        };
+        match self.needs {
+            Needs::Nothing => true,
+            Needs::Writing => service.writes(),
+            Needs::Files => service.files.is_some(),
+            Needs::WritingAndFiles => service.writes() && service.files.is_some(),
+            Needs::Approvals { .. } => service.hook.url.is_some() || service.databases.iter().any(may_hold),
+        }
+    }
+
+    /// With `approval`, the call must use up that held command.
+    pub fn run(
+        &self,
+        service: &Service,
+        call: &Call,
+        arguments: Map<String, Value>,
+        approval: Option<&str>,
+    ) -> Result<String> {
         call.record().sql = arguments.get("sql").and_then(Value::as_str).map(str::to_owned);
-        (self.handler)(&Context { service, call, arguments: Arguments::check(self.arguments, arguments)? })
+        let gate = Gate { service, call, tool: self.name, redeeming: approval };
+        let context =
+            Context { service, call, gate, arguments: Arguments::check(self.arguments, arguments)? };
+        let ask = match (self.handler)(&context) {
+            Err(Failure { cause: Cause::NeedsApproval(ask), .. }) => ask,
+            done => return done,
+        };
+        // The default connection may be another by the time that it runs.
+        let mut arguments = context.arguments.into_json();
+        arguments[CONNECTION.name] = ask.connection.as_str().into();
+        let principal = call.record().principal.clone();
+        let id = service.approvals.hold(&principal, self.name, &arguments, &ask)?;
+        call.record().approval = Some(id.clone());
+        let findings = ask
+            .prompt
+            .lines()
+            .filter(|line| line.starts_with("Held because") || line.starts_with("Preview: "))
+            .collect::<Vec<_>>()
+            .join(" ");
+        let hint = format!(
+            "show the user the command, and ask them to run `sqldock approvals approve {id}` within {} s; then call approval_run with this id. Do not approve it yourself",
+            service.approvals.ttl.as_secs()
+        );
+        let message = format!("nothing has run, and {id} waits for a person");
+        Err(Failure::new(Cause::Held { id, prompt: ask.prompt }, message).note("Detail", findings).hint(hint))
     }
 }
 
@@ -79,6 +149,46 @@ impl<'a> Context<'a> {
         let database = self.service.database(self.arguments.text(CONNECTION.name))?;
         self.call.record().connection = Some(database.name.clone());
         Ok(database)
+    }
+
+    /// The same, for a tool that sends no SQL of the caller's. `kind` tells the hook what it does.
+    fn cleared_database(&self, kind: &'static str, tables: &[&str]) -> Result<&'a Arc<Database>> {
+        let database = self.database()?;
+        let detail = || Ok(format!("Arguments: {}", self.arguments.without(CONNECTION.name)));
+        crate::ops::query::pass(
+            &self.gate,
+            database,
+            &Action { kind: Some(kind), tables, detail: Some(&detail), ..Action::default() },
+        )?;
+        Ok(database)
+    }
+
+    /// A reply of one row, or in JSON one object, that says what was done.
+    fn record_reply(
+        &self,
+        database: Option<&'a Database>,
+        fields: &[(&str, Cell<'_>)],
+        note: &str,
+    ) -> Result<String> {
+        let mut style = self.style(database, usize::MAX);
+        if style.format == Format::Json {
+            let mut text = Vec::new();
+            for (name, cell) in
+                style.connection.map(|name| ("connection", Cell::text(name))).iter().chain(fields)
+            {
+                text.extend(format!("{}\"{name}\":", if text.is_empty() { '{' } else { ',' }).bytes());
+                write_json_cell(&mut text, cell, usize::MAX);
+            }
+            return Ok(format!("{}}}", String::from_utf8_lossy(&text)));
+        }
+        // A path that is cut would be of no use.
+        style.budget.max_cell_chars = usize::MAX;
+        let (names, cells): (Vec<_>, Vec<_>) = fields.iter().copied().unzip();
+        let mut page = Page::new(style, None);
+        page.columns(&names);
+        page.row(&cells);
+        page.note(note);
+        Ok(page.finish(&[], "")?.text)
     }
 
     /// The layout of a reply about `database` that has at most `max_rows` rows.
@@ -101,7 +211,7 @@ impl<'a> Context<'a> {
 /// The tools that these connections can use, among those that the operator has picked.
 pub fn offered(
     picked: Option<&Setting>,
-    databases: &[Arc<Database>],
+    service: &Service,
 ) -> std::result::Result<Vec<&'static Tool>, String> {
     let names = picked.map(Setting::list).transpose()?.unwrap_or_default();
     let known = || ALL.iter().map(|tool| tool.name).chain(["native"]);
@@ -111,8 +221,7 @@ pub fn offered(
     }
     let is_picked =
         |tool: &Tool| names.is_empty() || names.iter().any(|name| name == "native" || name == tool.name);
-    let is_usable = |tool: &Tool| databases.iter().any(|database| database.policy.access >= tool.needs);
-    Ok(ALL.iter().copied().filter(|tool| is_picked(tool) && is_usable(tool)).collect())
+    Ok(ALL.iter().copied().filter(|tool| is_picked(tool) && tool.is_usable(service)).collect())
 }
 
 pub fn find(name: &str, offered: &[&'static Tool]) -> Result<&'static Tool> {

@@ -1,15 +1,19 @@
 //! The tools that run a read: `sql_query`, `sql_explain` and `table_sample`.
 
 use serde_json::{Value, json};
-use sqldock_plugin_api::{Cell, Detail, Mode, Rows, RunOptions, Sink};
+use sqldock_plugin_api::{Cell, Column, Detail, Mode, Rows, RunOptions, Sink};
 use sqldock_policy::{Access, Form};
 
-use super::{Argument, CONNECTION, Context, Kind, SCHEMA, Tool, arguments::Params};
+use super::{Argument, CONNECTION, Context, Kind, Needs, SCHEMA, Tool};
 use crate::{
     config::Format,
     database::Database,
     failure::{Failure, Result},
-    ops::{catalog, query},
+    gate::Action,
+    ops::{
+        Params, catalog, query,
+        write::{self, Write},
+    },
     render::{Page, fit},
 };
 
@@ -22,7 +26,7 @@ const DEFAULT_SAMPLE_ROWS: usize = 10;
 pub const SQL_QUERY: Tool = Tool {
     name: "sql_query",
     description: "Run one read-only SQL statement.",
-    needs: Access::ReadOnly,
+    needs: Needs::Nothing,
     arguments: &[SQL, PARAMS, MAX_ROWS, CONNECTION],
     handler: |context| {
         let max_rows = context.arguments.count("max_rows").unwrap_or(usize::MAX);
@@ -33,7 +37,7 @@ pub const SQL_QUERY: Tool = Tool {
 pub const TABLE_SAMPLE: Tool = Tool {
     name: "table_sample",
     description: "Show a table's first rows.",
-    needs: Access::ReadOnly,
+    needs: Needs::Nothing,
     arguments: &[
         Argument::required("table", Kind::Text),
         SCHEMA,
@@ -46,7 +50,7 @@ pub const TABLE_SAMPLE: Tool = Tool {
         // One row past the budget shows that the budget is what cut the sample.
         let sql = format!(
             "{} LIMIT {}",
-            select_all(context, database)?,
+            select_all(context, database)?.0,
             limit.min(context.call.budget.max_rows + 1)
         );
         read(context, database, &sql, usize::MAX)
@@ -56,31 +60,32 @@ pub const TABLE_SAMPLE: Tool = Tool {
 pub const SQL_EXPLAIN: Tool = Tool {
     name: "sql_explain",
     description: "Show a statement's plan without running it.",
-    needs: Access::ReadOnly,
+    needs: Needs::Nothing,
     arguments: &[SQL, Argument::optional("params", Kind::Values), CONNECTION],
     handler: explain,
 };
 
-/// A query for every readable column of the call's `table`.
-pub fn select_all(context: &Context<'_>, database: &Database) -> Result<String> {
+/// A query for every readable column of the call's `table`, and those columns.
+pub fn select_all(context: &Context<'_>, database: &Database) -> Result<(String, Vec<Column>)> {
     let (name, schema) = (context.arguments.needed("table"), context.arguments.text("schema"));
-    let table = database
+    let mut table = database
         .read(context.call, |link| catalog::find(link, database, name, schema, Detail::Columns))?
         .table;
     let dialect = &database.policy.dialect;
-    let readable: Vec<_> = table
-        .columns
-        .iter()
-        .filter(|column| !column.unreadable && !column.invisible)
-        .map(|column| dialect.quote(&column.name))
-        .collect();
-    let columns = if readable.is_empty() { "*".to_owned() } else { readable.join(", ") };
-    Ok(format!("SELECT {columns} FROM {}", dialect.quote_table(&table.name)))
+    table.columns.retain(|column| !column.unreadable && !column.invisible);
+    let names: Vec<_> = table.columns.iter().map(|column| dialect.quote(&column.name)).collect();
+    let list = if names.is_empty() { "*".to_owned() } else { names.join(", ") };
+    Ok((format!("SELECT {list} FROM {}", dialect.quote_table(&table.name)), table.columns))
 }
 
 fn read(context: &Context<'_>, database: &Database, sql: &str, max_rows: usize) -> Result<String> {
     let (call, style) = (context.call, context.style(Some(database), max_rows));
     let judged = query::judge(call, database, sql, Access::ReadOnly)?;
+    query::pass(
+        &context.gate,
+        database,
+        &Action { statement: Some(&judged), params: context.arguments.items("params"), ..Action::default() },
+    )?;
     let options = RunOptions {
         // One more than fits shows whether there are more.
         row_limit: Some(style.budget.max_rows as u64 + 1),
@@ -111,15 +116,31 @@ fn explain(context: &Context<'_>) -> Result<String> {
     }
     let sql = format!("{prefix} {}", statement.sql());
     let judged = query::judge(call, database, &sql, Access::ReadWrite)?;
-    let params = Params::new(context.arguments.items("params"));
-    let (plan, _) = query::read(
-        call,
-        database,
-        &judged,
-        &params.cells(),
-        query::options(call, Mode::Read),
-        Rows::default,
-    )?;
+    let (params, mut plan) = (context.arguments.items("params"), Rows::default());
+    if judged.needs == Access::ReadOnly {
+        query::pass(
+            &context.gate,
+            database,
+            &Action { statement: Some(&judged), kind: Some("explain"), params, ..Action::default() },
+        )?;
+        plan = query::read(
+            call,
+            database,
+            &judged,
+            &Params::new(params).cells(),
+            query::options(call, Mode::Read),
+            Rows::default,
+        )?
+        .0;
+    } else {
+        // Some engines plan a write only in a session that could make it.
+        write::execute(
+            &context.gate,
+            database,
+            &Write { judged: &judged, params, dry_run: true, column_types: false },
+            &mut plan,
+        )?;
+    }
 
     if style.format == Format::Json {
         let fields = |row: &sqldock_plugin_api::Row| {

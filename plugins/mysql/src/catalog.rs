@@ -46,13 +46,16 @@ pub fn tables(session: &mut Session, query: &TableQuery) -> Result<Vec<Table>> {
         pattern.map(|pattern| format!(" AND LOWER({column}) LIKE {}", literal(pattern))).unwrap_or_default()
     };
     filter += &like("table_name", &query.table_like);
+    let tables = format!(
+        "{} {filter}",
+        if query.sizes { TABLES.to_owned() } else { TABLES.replace(", data_length + index_length", "") }
+    );
     if query.detail == Detail::Summary {
-        let [rows] = session.read_all([format!("{TABLES} {filter}")])?;
+        let [rows] = session.read_all([tables])?;
         return Ok(rows.rows.iter().map(table).collect());
     }
     let column_like = like("column_name", &query.column_like);
-    let [rows, columns] =
-        session.read_all([format!("{TABLES} {filter}"), format!("{COLUMNS} {filter}{column_like}")])?;
+    let [rows, columns] = session.read_all([tables, format!("{COLUMNS} {filter}{column_like}")])?;
     Ok(with_columns(&rows, columns))
 }
 
@@ -133,7 +136,7 @@ fn named(session: &mut Session, name: &Name, detail: Detail) -> Result<Option<Ta
     let filter =
         format!("WHERE table_schema = {} AND table_name = {}", literal(&name.schema), literal(&name.name));
     if detail == Detail::Full
-        && let Some(table) = in_full(session, &name, &filter)?
+        && let Some(table) = in_full(session, &name)?
     {
         return Ok(Some(table));
     }
@@ -155,21 +158,30 @@ fn named(session: &mut Session, name: &Name, detail: Detail) -> Result<Option<Ta
 
 /// All of a base table, in one round trip. It gives None for a view, a table that is not there, and one of
 /// which the account has only some columns.
-fn in_full(session: &mut Session, name: &Name, filter: &str) -> Result<Option<Table>> {
-    let (schema, table_name) = (literal(&name.schema), literal(&name.name));
-    let read = session.read_all([
-        format!("SHOW CREATE TABLE {}.{}", quote(&name.schema), quote(&name.name)),
-        format!("{TABLES} {filter}"),
-        format!(
-            "SELECT trigger_name, event_manipulation, action_timing, action_statement FROM information_schema.triggers \
-             WHERE event_object_schema = {schema} AND event_object_table = {table_name}"
-        ),
+fn in_full(session: &mut Session, name: &Name) -> Result<Option<Table>> {
+    // Planning these takes longer than running them, and tables are often described in a row.
+    let reads = [
+        format!("{TABLES} WHERE table_schema = ? AND table_name = ?"),
+        "SELECT trigger_name, event_manipulation, action_timing, action_statement FROM information_schema.triggers \
+         WHERE event_object_schema = ? AND event_object_table = ?".into(),
         // Naming the catalog lets MySQL use an index instead of reading every key.
-        format!(
-            "SELECT constraint_schema, table_name, constraint_name, delete_rule, update_rule \
-             FROM information_schema.referential_constraints WHERE unique_constraint_catalog = 'def' \
-             AND unique_constraint_schema = {schema} AND referenced_table_name = {table_name}"
-        ),
+        "SELECT constraint_schema, table_name, constraint_name, delete_rule, update_rule \
+         FROM information_schema.referential_constraints WHERE unique_constraint_catalog = 'def' \
+         AND unique_constraint_schema = ? AND referenced_table_name = ?".into(),
+    ];
+    let unprepared = reads.iter().enumerate().filter(|_| !session.prepared);
+    let prepare: String = unprepared
+        .map(|(index, sql)| format!("PREPARE catalog{index} FROM '{}';", sql.replace('\'', "''")))
+        .collect();
+    session.prepared = true;
+    let (schema, table_name) = (literal(&name.schema), literal(&name.name));
+    let show = format!("SHOW CREATE TABLE {}.{}", quote(&name.schema), quote(&name.name));
+    let run = |index: usize| format!("EXECUTE catalog{index} USING @sqldock_schema, @sqldock_table");
+    let read = session.read_all([
+        format!("{prepare}SET @sqldock_schema = {schema}, @sqldock_table = {table_name}; {show}"),
+        run(0),
+        run(1),
+        run(2),
     ]);
     let [create, rows, triggers, referrers] = match read {
         Err(error) if matches!(error.kind, ErrorKind::UnknownName | ErrorKind::Statement) => return Ok(None),

@@ -5,7 +5,6 @@
 //! exactly one. So does text with parameters.
 
 use std::{
-    io::Write,
     pin::Pin,
     task::{Context, Poll, Waker},
     time::Duration,
@@ -39,6 +38,15 @@ enum State {
     Lost,
 }
 
+#[derive(Clone, Copy)]
+enum Left {
+    /// Only the driver's own reads ran.
+    Clean,
+    /// It must be reset before another caller has it.
+    Used,
+    Unusable,
+}
+
 pub struct Session {
     // Declared first, so that the socket closes before its runtime goes.
     state: State,
@@ -50,6 +58,8 @@ pub struct Session {
     pub folds_tables: bool,
     sql_mode: String,
     in_transaction: bool,
+    /// The driver's own statements that are prepared on it, until the next reset.
+    pub prepared: bool,
 }
 
 impl Session {
@@ -70,6 +80,7 @@ impl Session {
             folds_tables: folds_tables != 0,
             sql_mode: modes.join(","),
             in_transaction: false,
+            prepared: false,
         })
     }
 
@@ -77,36 +88,30 @@ impl Session {
         self.opts.db_name().unwrap_or_default()
     }
 
-    /// The statement that a reset session needs first. If it fails, the server skips what follows.
+    /// The statement that goes before each other one. If it fails, the server skips what follows.
     fn preamble(&self, options: RunOptions) -> Vec<u8> {
-        let mut text =
-            format!("SET NAMES utf8mb4, SESSION autocommit = 1, sql_mode = '{}'", self.sql_mode).into_bytes();
-        // Writing to a buffer cannot fail.
-        if options.mode == Mode::Read {
-            let _ =
-                write!(text, ", {} = 1", if self.mariadb { "tx_read_only" } else { "transaction_read_only" });
-            let _ = write!(text, ", sql_select_limit = {}", options.row_limit.unwrap_or(u64::MAX));
-        } else {
-            // Without this, the server cuts or zeroes a value that does not fit, and only warns.
-            text.pop();
-            text.extend(if self.sql_mode.is_empty() {
-                &b"STRICT_ALL_TABLES'"[..]
-            } else {
-                b",STRICT_ALL_TABLES'"
-            });
-        }
-        let _ = match options.timeout_ms {
-            Some(limit) if self.mariadb => write!(text, ", max_statement_time = {}", limit as f64 / 1e3),
-            Some(limit) => write!(text, ", max_execution_time = {limit}"),
-            None => Ok(()),
+        let (read_only, time_limit) = match self.mariadb {
+            true => (
+                "tx_read_only",
+                format!("max_statement_time = {}", options.timeout_ms.unwrap_or(0) as f64 / 1e3),
+            ),
+            false => {
+                ("transaction_read_only", format!("max_execution_time = {}", options.timeout_ms.unwrap_or(0)))
+            }
         };
-        text.push(b';');
-        text
+        // Without strict mode, the server cuts or zeroes a value that does not fit, and only warns.
+        let (value, strict) =
+            if options.mode == Mode::Read { ("1", "") } else { ("DEFAULT", ",STRICT_ALL_TABLES") };
+        let (modes, rows) = (format!("{}{strict}", self.sql_mode), options.row_limit.unwrap_or(u64::MAX));
+        let modes = modes.trim_start_matches(',');
+        let settings = format!(
+            "autocommit = 1, sql_mode = '{modes}', {read_only} = {value}, sql_select_limit = {rows}, {time_limit}"
+        );
+        format!("SET NAMES utf8mb4, SESSION {settings};").into_bytes()
     }
 
-    /// Lends the connection to `work`, and resets it afterwards unless a transaction is open.
-    /// `work` also says whether the connection can be used again.
-    fn drive<T>(&mut self, work: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<(T, bool)>) -> Result<T> {
+    /// Lends the connection to `work`, which also says what state it leaves it in.
+    fn drive<T>(&mut self, work: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<(T, Left)>) -> Result<T> {
         let state = std::mem::replace(&mut self.state, State::Lost);
         let done = self.runtime.block_on(async {
             let mut conn = match state {
@@ -122,19 +127,22 @@ impl Session {
             error.not_run = true;
             return Err(error);
         };
-        let reusable = result
-            .as_ref()
-            .map_or_else(|error| error.kind != ErrorKind::Connection, |(_, reusable)| *reusable);
+        let left = match &result {
+            Ok((_, left)) => *left,
+            Err(error) if error.kind == ErrorKind::Connection => Left::Unusable,
+            Err(_) => Left::Used,
+        };
         // Dropped here, outside the runtime, a connection closes without reading its pending rows.
-        self.state = match (reusable, self.in_transaction) {
-            (false, _) => State::Lost,
-            (true, true) => State::Ready(conn),
-            (true, false) => self.start_reset(conn),
+        self.state = match left {
+            Left::Unusable => State::Lost,
+            Left::Used if !self.in_transaction => self.start_reset(conn),
+            _ => State::Ready(conn),
         };
         result.map(|(value, _)| value)
     }
 
-    fn start_reset(&self, mut conn: Conn) -> State {
+    fn start_reset(&mut self, mut conn: Conn) -> State {
+        self.prepared = false;
         let mut reset: Resetting = Box::pin(async move { conn.reset().await.ok()?.then_some(conn) });
         let _inside = self.runtime.enter();
         match reset.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
@@ -157,7 +165,7 @@ impl Session {
                 skip_to_rows(&mut results).await?;
                 deliver(&mut results, rows, false).await?;
             }
-            Ok((all, true))
+            Ok((all, Left::Clean))
         })
     }
 
@@ -175,7 +183,7 @@ impl Session {
             if options.column_types {
                 outcome.column_types = results.columns_ref().iter().map(values::type_name).collect();
             }
-            if !deliver(&mut results, sink, options.mode == Mode::Read).await? {
+            let Some(rows) = deliver(&mut results, sink, options.mode == Mode::Read).await? else {
                 // The protocol has no way to stop rows that an explicit LIMIT asked for.
                 let ended = matches!(
                     tokio::time::timeout(Duration::from_millis(3), results.drop_result()).await,
@@ -184,19 +192,20 @@ impl Session {
                 if !ended {
                     kill(opts, id).await;
                 }
-                return Ok((outcome, ended));
-            }
+                return Ok((outcome, if ended { Left::Used } else { Left::Unusable }));
+            };
             results.drop_result().await?;
             if options.mode != Mode::Read {
-                outcome.affected_rows = Some(conn.affected_rows());
+                // With RETURNING, the server sends no count.
+                outcome.affected_rows = Some(conn.affected_rows().max(rows));
                 outcome.insert_id = conn.last_insert_id();
             }
-            Ok((outcome, true))
+            Ok((outcome, Left::Used))
         })
     }
 
     fn command(&mut self, text: Vec<u8>) -> Result<u16> {
-        self.drive(async |conn| conn.query_drop(text).await.map(|()| (conn.get_warnings(), true)))
+        self.drive(async |conn| conn.query_drop(text).await.map(|()| (conn.get_warnings(), Left::Used)))
     }
 }
 
@@ -210,28 +219,29 @@ async fn skip_to_rows(results: &mut Results<'_>) -> mysql_async::Result<()> {
     Ok(())
 }
 
-/// Gives the current result to the sink, and returns whether it was read to its end.
+/// Gives the current result to the sink, and counts its rows unless the sink stopped it.
 async fn deliver(
     results: &mut Results<'_>,
     sink: &mut dyn Sink,
     may_stop: bool,
-) -> mysql_async::Result<bool> {
+) -> mysql_async::Result<Option<u64>> {
     let columns = results.columns_ref();
     let forms: Vec<_> = columns.iter().map(values::form).collect();
     if !columns.is_empty() {
         let names: Vec<_> = columns.iter().map(|column| column.name_str()).collect();
         sink.columns(&names.iter().map(AsRef::as_ref).collect::<Vec<_>>());
     }
-    let mut wanted = true;
+    let (mut wanted, mut rows) = (true, 0);
     while let Some(row) = results.next().await? {
         let cells: Vec<_> =
             forms.iter().enumerate().map(|(index, form)| values::cell(row.as_ref(index), *form)).collect();
         wanted = wanted && sink.row(&cells);
         if may_stop && !wanted {
-            return Ok(false);
+            return Ok(None);
         }
+        rows += 1;
     }
-    Ok(true)
+    Ok(Some(rows))
 }
 
 async fn kill(opts: Opts, id: u32) {
@@ -264,9 +274,6 @@ fn write_prepared(statement: &Statement<'_>, text: &mut Vec<u8>) {
 impl Connection for Session {
     fn run(&mut self, statement: &Statement<'_>, sink: &mut dyn Sink) -> Result<Outcome> {
         let options = statement.options;
-        if options.mode == Mode::Script {
-            return Err(Error::unsupported("scripts"));
-        }
         let preamble = if self.in_transaction { Vec::new() } else { self.preamble(options) };
         let direct = |mut text: Vec<u8>| {
             text.extend(statement.sql.bytes());
@@ -348,8 +355,7 @@ impl Connection for Session {
     fn load(&mut self, load: &Load, cells: &[Cell<'_>]) -> Result<()> {
         let dialect = crate::dialect::dialect();
         let columns: Vec<_> = load.columns.iter().map(|column| dialect.quote(column)).collect();
-        let writing = RunOptions { mode: Mode::Write, ..RunOptions::default() };
-        let mut text = if self.in_transaction { Vec::new() } else { self.preamble(writing) };
+        let mut text = Vec::new();
         text.extend(
             format!("INSERT INTO {} ({}) VALUES ", dialect.quote_table(&load.table), columns.join(", "))
                 .bytes(),

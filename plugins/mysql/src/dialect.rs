@@ -28,7 +28,7 @@ const SAFE_FUNCTIONS: &str = "abs acos adddate addtime aes_decrypt aes_encrypt a
     uuid_to_bin var_pop var_samp variance version week weekday weekofyear weight_string year yearweek \
     add_months natural_sort_key sformat st_* mbr* point linestring polygon multipoint multilinestring \
     multipolygon geometrycollection geomcollection string_to_vector vector_to_string vector_dim vec_* \
-    nchar datetime";
+    nchar datetime found_rows row_count last_insert_id name_const is_ipv4_* format_pico_time";
 
 pub fn dialect() -> Dialect {
     let (schema, table) = (Some(Subject::Schema), Some(Subject::Table));
@@ -103,6 +103,10 @@ fn system_relations() -> Vec<SystemRelation> {
         SystemRelation {
             other_table: Some(("t.REFERENCED_TABLE_SCHEMA".into(), "t.REFERENCED_TABLE_NAME".into())),
             ..relation("key_column_usage", column, "", None)
+        },
+        SystemRelation {
+            other_table: Some(("t.UNIQUE_CONSTRAINT_SCHEMA".into(), "t.REFERENCED_TABLE_NAME".into())),
+            ..relation("referential_constraints", "CONSTRAINT_SCHEMA TABLE_NAME", "", None)
         },
         relation("character_sets", "", "", None),
         relation("collations", "", "", None),

@@ -111,7 +111,8 @@ pub fn engine_error(error: mysql_async::Error) -> Error {
     let mut error = Error::new(kind, &server.message);
     error.code = Some(server.code.to_string());
     error.constraint = match server.code {
-        1062 | 3819 => last_quoted('\''),
+        1062 if server.message.contains("' for key '") => last_quoted('\''),
+        3819 => last_quoted('\''),
         1048 | 1364 => last_quoted('\'').map(|column| format!("NOT NULL: {column}")),
         1451 | 1452 | 4025 => server
             .message

@@ -128,6 +128,7 @@ fn table(row: &Row) -> Table {
             "t" => TableKind::System,
             _ => TableKind::Foreign,
         },
+        no_rollback: row.str(3) == "f",
         comment: row.optional(4),
         estimated_rows: row.count(5),
         total_bytes: row.count(6),

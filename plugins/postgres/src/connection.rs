@@ -175,6 +175,10 @@ impl Link {
     }
 
     fn queue_settings(&mut self, scope: &str, timeout_ms: Option<u64>) -> Result<()> {
+        // A failed transaction takes nothing but a rollback.
+        if self.in_transaction && self.wire.status == b'E' {
+            return Ok(());
+        }
         let timeout = timeout_ms.filter(|&ours| self.own_timeout_ms.is_none_or(|own| ours < own));
         let timeout = timeout.map(|limit| format!("statement_timeout = {}", limit.min(i32::MAX as u64)));
         let mut settings = self.settings.iter().copied().chain(timeout.as_deref());
@@ -189,27 +193,20 @@ impl Link {
         }
         self.queue_settings(if reading || !alone { "LOCAL" } else { "SESSION" }, options.timeout_ms)?;
         // A read is in one group with its BEGIN, so that it is skipped if that fails. VACUUM and its
-        // like must be first in theirs, and a script is a group of its own.
-        if !reading && (alone || options.mode == Mode::Script) {
+        // like must be first in theirs.
+        if !reading && alone {
             self.wire.sync();
             self.wire.send().await?;
             self.wire.finish_group().await?;
         }
-        if options.mode == Mode::Script {
-            self.wire.script(statement.sql)?;
-        } else {
-            let mut words = statement.sql.split(|c: char| !c.is_ascii_alphabetic());
-            let parallel =
-                words.any(|word| PARALLEL_WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)));
-            let limit = options
-                .row_limit
-                .filter(|_| reading && !parallel)
-                .and_then(|limit| i32::try_from(limit).ok());
-            self.wire.bind(statement.sql, statement.params)?;
-            frontend::describe(b'P', "", &mut self.wire.outgoing)?;
-            frontend::execute("", limit.unwrap_or(0), &mut self.wire.outgoing)?;
-            self.wire.sync();
-        }
+        let mut words = statement.sql.split(|c: char| !c.is_ascii_alphabetic());
+        let parallel = words.any(|word| PARALLEL_WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)));
+        let limit =
+            options.row_limit.filter(|_| reading && !parallel).and_then(|limit| i32::try_from(limit).ok());
+        self.wire.bind(statement.sql, statement.params)?;
+        frontend::describe(b'P', "", &mut self.wire.outgoing)?;
+        frontend::execute("", limit.unwrap_or(0), &mut self.wire.outgoing)?;
+        self.wire.sync();
         if alone {
             self.queue_clean_up(reading)?;
         }
@@ -224,10 +221,10 @@ impl Link {
     ) -> Result<(Outcome, Vec<Oid>)> {
         let (mut outcome, mut types, mut forms) = (Outcome::default(), Vec::new(), Vec::new());
         let mode = statement.options.mode;
-        let mut wanted = mode != Mode::Script;
+        let mut wanted = true;
         loop {
             match self.wire.next().await? {
-                Message::RowDescription(description) if wanted => {
+                Message::RowDescription(description) => {
                     let fields: Vec<_> = description.fields().collect()?;
                     sink.columns(&fields.iter().map(|field| field.name()).collect::<Vec<_>>());
                     types = fields.iter().map(|field| field.type_oid()).collect();
@@ -244,9 +241,8 @@ impl Link {
                     }
                 }
                 Message::CommandComplete(done) if mode != Mode::Read => {
-                    if let Some(Ok(count)) = done.tag()?.rsplit(' ').next().map(str::parse::<u64>) {
-                        *outcome.affected_rows.get_or_insert(0) += count;
-                    }
+                    outcome.affected_rows =
+                        done.tag()?.rsplit(' ').next().and_then(|count| count.parse().ok());
                 }
                 Message::ErrorResponse(body) => {
                     self.broken |= self.wire.finish_group().await.is_err();

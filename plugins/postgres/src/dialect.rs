@@ -13,7 +13,7 @@ const ADMIN_FUNCTIONS: &str = "set_config setseed pg_notify pg_advisory_* pg_try
     pg_stat_reset* pg_stat_*_reset pg_stat_force_next_flush pg_clear_*_stats pg_restore_*_stats \
     pg_import_system_collations pg_nextoid pg_stop_making_pinned_objects pg_extension_config_dump \
     binary_upgrade_* brin_summarize_* brin_desummarize_range gin_clean_pending_list \
-    pg_read_file* pg_read_binary_file pg_ls_* pg_stat_file pg_logdir_ls pg_file_write pg_file_sync \
+    pg_read_file* pg_read_binary_file pg_ls_* pg_hba_file_rules pg_ident_file_mappings pg_show_all_file_settings pg_stat_file pg_logdir_ls pg_file_write pg_file_sync \
     pg_file_rename pg_file_unlink lo_import lo_export \
     cursor_to_xml* connectby xpath_table \
     dblink dblink_* postgres_fdw_disconnect* pg_background_* pg_prewarm autoprewarm_* pg_buffercache_evict* \
@@ -24,19 +24,13 @@ const WRITING_FUNCTIONS: &str = "nextval setval lo_creat lo_create lo_from_bytea
     lo_truncate64 lo_unlink lowrite";
 
 /// Built-in functions that are harmless though not marked immutable, as a regular expression.
-pub const HARMLESS_BUILT_INS: &str = "^(age|array_(to_.*|sample|shuffle)|(clock|statement|transaction)_timestamp|\
+pub const HARMLESS_BUILT_INS: &str = "^(age|bernoulli|system|array_(to_.*|sample|shuffle)|(clock|statement|transaction)_timestamp|\
     concat(_ws)?|convert(_from|_to)?|current_(database|schemas?|user|setting)|session_user|date(_.*)?|enum_.*|extract|\
     format(_type)?|gen_random_uuid|uuidv[47]|uuid_generate_v.*|generate_series|jsonb?_.*|length|make_.*|money|now|\
     numeric|overlaps|.*to_ts(query|vector)|ts_(headline|debug|parse)|quote_.*|random(_normal)?|row_to_json|\
-    time(stamp)?(tz)?|timezone|timeofday|to_(char|date|jsonb?|number|timestamp)|text|unaccent|version|xml|\
+    time(stamp)?(tz)?|timezone|timeofday|to_(char|date|jsonb?|number|timestamp)|text|unaccent|version|get_current_ts_config|xml|\
     xml_is_well_formed.*|has_.*_privilege|(col|obj)_description|pg_(typeof|sleep|size_pretty|size_bytes|column_size|\
-    collation_for|backend_pid|client_encoding|encoding_to_char|input_is_valid|is_in_recovery|table_is_visible|get_userbyid))$";
-
-/// Calls that the grammar itself provides, which are not in the catalog, and `nextval`.
-const GRAMMAR_FUNCTIONS: &str = "coalesce nullif greatest least grouping row array cast trim treat \
-    xmlelement xmlattributes xmlforest xmlconcat xmlparse xmlpi xmlroot xmlserialize xmltable xmlnamespaces \
-    json json_array json_arrayagg json_objectagg json_exists json_query json_value json_scalar \
-    json_serialize json_table bernoulli system varying nextval";
+    collation_for|backend_pid|client_encoding|encoding_to_char|input_is_valid|is_in_recovery|postmaster_start_time|table_is_visible|get_userbyid))$";
 
 pub fn dialect() -> Dialect {
     Dialect {
@@ -59,7 +53,10 @@ pub fn dialect() -> Dialect {
         sql_functions: words("query_to_xml* ts_stat ts_rewrite crosstab crosstab2 crosstab3 crosstab4"),
         field_calls: true,
         never_fields: words("set_config pg_notify lo_export"),
-        safe_functions: words(GRAMMAR_FUNCTIONS),
+        safe_functions: words("nextval"),
+        table_name_functions: words(
+            "to_regclass pg_relation_size pg_total_relation_size pg_table_size pg_indexes_size pg_get_serial_sequence pg_get_viewdef",
+        ),
         outside_transaction: [
             "VACUUM",
             "CREATE DATABASE",
@@ -136,6 +133,7 @@ fn system_relations() -> Vec<SystemRelation> {
         relation("pg_views", ["t.schemaname", "t.viewname", ""], "", "definition"),
         relation("pg_matviews", ["t.schemaname", "t.matviewname", ""], "", "definition"),
         relation("pg_indexes", pg_table, "", "indexdef"),
+        relation("pg_settings", [""; 3], "", ""),
         relation("pg_enum", [""; 3], "", ""),
         relation("pg_extension", [""; 3], "extname extversion", ""),
         relation("pg_timezone_names", [""; 3], "", ""),

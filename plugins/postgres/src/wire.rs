@@ -150,6 +150,8 @@ pub fn engine_error(body: &ErrorResponseBody, sql: &str) -> Error {
         "25006" => ErrorKind::ReadOnly,
         "42P01" | "42703" | "42883" | "3F000" => ErrorKind::UnknownName,
         "42601" => ErrorKind::Syntax,
+        // As when COPY meets row-level security.
+        "0A000" if sql.is_empty() => ErrorKind::Unsupported,
         "57014" => ErrorKind::Interrupted,
         _ => ErrorKind::Statement,
     };

@@ -67,7 +67,6 @@ impl Connection for Session {
         match statement.options.mode {
             Mode::Read => execute(&self.db, statement, sink).map_err(engine_error),
             Mode::Write => self.write(statement, sink),
-            Mode::Script => Err(Error::unsupported("scripts")),
         }
     }
 
@@ -124,17 +123,10 @@ impl Connection for Session {
             format!("INSERT OR ABORT INTO {table} ({}) VALUES ({})", columns.join(", "), marks.join(", "));
         self.writing(|db| {
             let mut insert = db.prepare_cached(&sql)?;
-            db.execute_batch("SAVEPOINT load")?;
-            let loaded = cells.chunks(columns.len().max(1)).try_for_each(|row| {
+            cells.chunks(columns.len().max(1)).try_for_each(|row| {
                 bind(&mut insert, row)?;
                 insert.raw_execute().map(drop)
-            });
-            let ended = db.execute_batch(if loaded.is_ok() {
-                "RELEASE load"
-            } else {
-                "ROLLBACK TO load; RELEASE load"
-            });
-            loaded.and(ended)
+            })
         })
     }
 }

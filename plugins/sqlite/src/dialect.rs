@@ -7,7 +7,8 @@ pub const READING_PRAGMAS: &str = "application_id auto_vacuum automatic_index bu
     defer_foreign_keys encoding foreign_keys freelist_count function_list journal_mode journal_size_limit \
     legacy_alter_table locking_mode max_page_count mmap_size module_list page_count page_size pragma_list \
     query_only read_uncommitted recursive_triggers reverse_unordered_selects schema_version secure_delete \
-    synchronous temp_store threads trusted_schema user_version wal_autocheckpoint writable_schema";
+    synchronous temp_store threads trusted_schema user_version wal_autocheckpoint writable_schema \
+    analysis_limit fullfsync checkpoint_fullfsync ignore_check_constraints hard_heap_limit soft_heap_limit";
 
 pub const INSPECTING_PRAGMAS: &str = "foreign_key_check foreign_key_list index_info index_list index_xinfo \
     integrity_check quick_check table_info table_list table_xinfo";
@@ -50,6 +51,7 @@ pub fn dialect() -> Dialect {
         reading_pragmas: words(READING_PRAGMAS),
         inspecting_pragmas: words(INSPECTING_PRAGMAS),
         outside_transaction: words("VACUUM PRAGMA"),
+        changed_rows: Some("total_changes()".into()),
         in_table: true,
         ctes_see_all: true,
         row_id_names: words("rowid _rowid_ oid"),

@@ -26,6 +26,7 @@ impl Driver for Sqlite {
                 Capability::TransactionalDdl,
                 Capability::BulkLoad,
             ],
+            loose_types: true,
             dialect: dialect::dialect(),
             enforcement: "query_only and an authorizer; a read-only connection opens the file read-only"
                 .into(),

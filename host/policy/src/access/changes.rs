@@ -44,6 +44,8 @@ pub struct Change {
     pub verb: Verb,
     /// Its target and, if it has several, every table that may be one.
     pub tables: Vec<Name>,
+    /// Whether it is an UPDATE, DELETE or MERGE, which `max_affected_rows` limits.
+    pub capped: bool,
     /// Whether a WHERE clause that names something narrows it.
     narrowed: bool,
     /// The token of its own INTO.
@@ -84,6 +86,7 @@ impl Change {
         };
         Self {
             verb,
+            capped: tokens.is_any(at, &["UPDATE", "DELETE", "MERGE"]),
             tables: starts
                 .into_iter()
                 .filter_map(|at| tokens.chain(at))
@@ -96,11 +99,37 @@ impl Change {
 
     pub(super) fn destructive(&self) -> Option<&'static str> {
         match self.verb {
-            Verb::Update if !self.narrowed => Some("UPDATE with no WHERE"),
-            Verb::Delete if !self.narrowed => Some("DELETE with no WHERE"),
-            _ => None,
+            _ if self.narrowed || !self.capped => None,
+            Verb::Merge => None,
+            Verb::Delete => Some("DELETE with no WHERE"),
+            _ => Some("UPDATE with no WHERE"),
         }
     }
+}
+
+pub(super) fn emptied_tables(tokens: &Tokens<'_>) -> Vec<Name> {
+    let Some(start) = tokens.any_phrase(0, &["DROP TABLE", "ALTER TABLE", "TRUNCATE TABLE", "TRUNCATE"])
+    else {
+        return Vec::new();
+    };
+    let first = (start..).find(|at| !tokens.is_any(*at, &["IF", "EXISTS", "ONLY"])).unwrap_or(start);
+    let tables =
+        std::iter::successors(tokens.chain(first), |table| tokens.chain(tokens.phrase(table.end(), ",")?));
+    tables.map(|table| tokens.table_name(table)).collect()
+}
+
+pub(super) fn count_of_matches(tokens: &Tokens<'_>) -> Option<(String, usize)> {
+    let table = tokens.any_phrase(0, &["UPDATE", "DELETE FROM"])?;
+    let find =
+        |words: &[&str]| tokens.level(table).find(|at| tokens.is_any(*at, words)).unwrap_or(tokens.len());
+    let (table_end, rest) = (
+        find(&["SET", "WHERE", "ORDER", "LIMIT", "RETURNING"]),
+        find(&["WHERE", "ORDER", "LIMIT", "RETURNING"]),
+    );
+    let (table, clauses) = (tokens.source(table..table_end), tokens.source(rest..find(&["RETURNING"])));
+    let skipped = (0..rest).filter(|at| tokens.kind(*at) == Kind::Param).count();
+    (!tokens.dialect.lexicon.dollar_placeholders)
+        .then(|| (format!("SELECT count(*) FROM (SELECT 1 FROM {table} {clauses}) matched"), skipped))
 }
 
 pub(super) fn table_names(tokens: &Tokens<'_>) -> Vec<String> {

@@ -178,9 +178,7 @@ impl Findings {
                 let body = body.ok_or_else(|| unknown(tokens, at))?;
                 self.data(tokens, body + 1)?;
                 at = tokens.after(body);
-                while let Some(next) = tokens.after_search_or_cycle(at) {
-                    at = next;
-                }
+                at = tokens.after_search_and_cycle(at).unwrap_or(at);
                 if !tokens.is(at, ",") {
                     break;
                 }

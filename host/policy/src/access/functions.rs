@@ -9,8 +9,19 @@ use crate::{
 
 /// The names that stand before a parenthesis. Keywords and column lists are among them.
 pub fn calls<'t>(tokens: &'t Tokens<'_>) -> impl Iterator<Item = usize> + 't {
-    (0..tokens.len())
-        .filter(|at| tokens.is(at + 1, "(") && tokens.is_name(*at) && !tokens.follows(*at, &["AS", "WITH"]))
+    let names_query = |at: usize| {
+        let body =
+            tokens.any_phrase(tokens.after(at + 1), &["AS (", "AS MATERIALIZED (", "AS NOT MATERIALIZED ("]);
+        body.is_some_and(|body| tokens.starts_query(body))
+            && tokens.follows(at, &[",", "RECURSIVE"])
+            && tokens.after_names_in_parentheses(at + 1).is_some()
+    };
+    (0..tokens.len()).filter(move |at| {
+        tokens.is(at + 1, "(")
+            && tokens.is_name(*at)
+            && !tokens.follows(*at, &["AS", "WITH"])
+            && !names_query(*at)
+    })
 }
 
 pub fn needs_of_functions(tokens: &Tokens<'_>, need: &mut Need) -> Result<(), Refusal> {

@@ -9,6 +9,8 @@ pub use changes::{Change, Verb};
 pub(crate) use functions::calls;
 use functions::needs_of_functions;
 
+use sqldock_plugin_api::Name;
+
 use crate::{Policy, Refusal, Rule, sql::Tokens};
 
 /// How much a connection allows, or a statement needs.
@@ -58,6 +60,10 @@ pub struct Judged<'s> {
     pub changes: Vec<Change>,
     /// What makes it destructive, if anything does.
     pub destructive: Option<&'static str>,
+    /// Whether it may do something that no rollback undoes.
+    pub irreversible: bool,
+    /// A script's statements.
+    pub parts: Vec<Judged<'s>>,
 }
 
 impl<'s> Judged<'s> {
@@ -72,6 +78,18 @@ impl<'s> Judged<'s> {
         self.needs == Access::Admin
             && self.form != Form::Script
             && phrases.iter().any(|words| self.tokens.phrase(0, words).is_some())
+    }
+
+    /// The tables whose rows a DROP, TRUNCATE or ALTER is aimed at.
+    pub fn emptied_tables(&self) -> Vec<Name> {
+        changes::emptied_tables(&self.tokens)
+    }
+
+    /// For a plain UPDATE or DELETE of one table: a query that counts the rows that it matches, and how
+    /// many of the statement's parameters come before the query's own.
+    pub fn count_of_matches(&self) -> Option<(String, usize)> {
+        changes::count_of_matches(&self.tokens)
+            .filter(|_| matches!(&self.changes[..], [one] if one.tables.len() == 1))
     }
 
     /// The tables that it seems to name, as written. This informs people and hooks, and guards nothing.
@@ -95,24 +113,44 @@ impl Need {
     }
 }
 
-pub fn judge<'s>(policy: &'s Policy, sql: &'s str, ceiling: Access) -> Result<Judged<'s>, Refusal> {
+/// With `in_script`, it is one of several statements that share a transaction.
+pub fn judge<'s>(
+    policy: &'s Policy,
+    sql: &'s str,
+    ceiling: Access,
+    in_script: bool,
+) -> Result<Judged<'s>, Refusal> {
     let tokens = Tokens::new(sql, &policy.dialect)?;
-    let starts = split::statement_starts(&tokens);
-    let script = starts.len() > 1;
-    if script && !(policy.scripts && ceiling == Access::Admin) {
-        let message = format!("a second statement starts at {}", tokens.place(starts[1]));
-        return Err(Rule::OneStatement.refuse(message, "send one statement in each call"));
+    let statements = split::statements(&tokens);
+    if let [_, second, ..] = &statements[..] {
+        if !policy.scripts || ceiling < Access::Admin {
+            let message = format!("a second statement starts at {}", tokens.place(second.start));
+            return Err(Rule::OneStatement.refuse(message, "send one statement in each call"));
+        }
+        let parts = statements.into_iter().map(|part| judge(policy, tokens.source(part), ceiling, true));
+        let parts = parts.collect::<Result<Vec<_>, _>>()?;
+        return Ok(Judged {
+            tokens,
+            needs: Access::Admin,
+            form: Form::Script,
+            command: "SCRIPT",
+            changes: Vec::new(),
+            destructive: parts.iter().find_map(|part| part.destructive),
+            irreversible: parts.iter().any(|part| part.irreversible),
+            parts,
+        });
     }
     let mut found = classify::Findings::default();
-    for start in starts.iter().rev() {
-        found.statement(&tokens, *start, script)?;
-    }
+    found.statement(&tokens, 0, in_script)?;
     found.clauses(&tokens)?;
-    needs_of_functions(&tokens, &mut found.need)?;
-    if script {
-        found.need.raise(Access::Admin, String::new);
-        (found.form, found.command) = (Form::Script, "SCRIPT");
-    }
+    let mut of_functions = Need::default();
+    needs_of_functions(&tokens, &mut of_functions)?;
+    // Sequences ignore transactions. A gap in one is harmless, but setting one is not.
+    let irreversible = of_functions.access == Access::Admin
+        || ["CALL", "DO", "COPY", "LOAD", "CHECKPOINT"].iter().any(|verb| tokens.is(0, verb))
+        || (of_functions.access == Access::ReadWrite
+            && calls(&tokens).any(|at| tokens.loose(at) == "setval"));
+    found.need.raise(of_functions.access, || of_functions.because);
 
     let Need { access: needs, because } = found.need;
     if needs > ceiling {
@@ -136,5 +174,7 @@ pub fn judge<'s>(policy: &'s Policy, sql: &'s str, ceiling: Access) -> Result<Ju
         command: found.command,
         changes: found.changes,
         destructive,
+        irreversible,
+        parts: Vec::new(),
     })
 }

@@ -4,18 +4,15 @@ use crate::sql::Tokens;
 
 const COMPOUND_ENDS: &[&str] = &["IF", "LOOP", "WHILE", "REPEAT", "FOR"];
 
-/// The first token of each statement. There is always at least one.
-pub fn statement_starts(tokens: &Tokens<'_>) -> Vec<usize> {
-    let past_semicolons = |at: usize| (at..).find(|at| !tokens.is(*at, ";")).unwrap_or(at);
-    let mut starts = vec![0];
-    let mut start = 0;
-    loop {
-        start = past_semicolons(statement_end(tokens, start));
-        if start >= tokens.len() {
-            return starts;
-        }
-        starts.push(start);
+/// The tokens of each statement.
+pub fn statements(tokens: &Tokens<'_>) -> Vec<std::ops::Range<usize>> {
+    let (mut found, mut start) = (Vec::new(), 0);
+    while start < tokens.len() {
+        let end = statement_end(tokens, start);
+        found.push(start..end);
+        start = (end..).find(|at| !tokens.is(*at, ";")).unwrap_or(end);
     }
+    found
 }
 
 /// The semicolons in a routine's body do not end its definition. Only `admin` gets here with one,

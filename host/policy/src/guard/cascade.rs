@@ -54,8 +54,7 @@ impl Guard<'_> {
                 continue;
             }
             let (name, effect, by_cascade) = step;
-            let detail = if effect == Effect::Update(Vec::new()) { Detail::Summary } else { Detail::Full };
-            let Some(table) = self.fetch(&name, detail)? else { continue };
+            let Some(table) = self.fetch(&name, Detail::Full)? else { continue };
             for key in &table.referenced_by {
                 let action = match &effect {
                     Effect::Delete => key.on_delete.as_deref(),

@@ -61,7 +61,12 @@ impl Guard<'_> {
         fields: &[usize],
         path: &[String],
     ) -> Result<()> {
-        let calls = find_calls(tokens, explained, fields);
+        let mut explained = explained.clone();
+        for at in calls(tokens).filter(|at| listed(&tokens.dialect.table_name_functions, &tokens.loose(*at)))
+        {
+            explained.extend(self.names_open_table(tokens, at)?.then_some(at));
+        }
+        let calls = find_calls(tokens, &explained, fields);
         let mut unasked: Vec<_> = calls
             .iter()
             .map(|call| call.name.clone())
@@ -89,7 +94,13 @@ impl Guard<'_> {
                 listed(&self.policy.dialect.safe_functions, &loose(&call.name)) && call.schema.is_none();
             let trusted =
                 || self.policy.rules.trusts(&Name::new(call.schema.clone().unwrap_or_default(), &call.name));
-            if call.certain && !safe && !routines.iter().any(|routine| reachable(&routine)) && !trusted() {
+            // A catalog that lists the built-in functions too leaves nothing for an unknown name to run.
+            if call.certain
+                && !safe
+                && !tokens.dialect.field_calls
+                && !routines.iter().any(|routine| reachable(&routine))
+                && !trusted()
+            {
                 let message =
                     format!("the function `{}` does not exist, or is not known to be harmless", call.name);
                 return Err(Rule::DataRules
@@ -105,6 +116,19 @@ impl Guard<'_> {
             }
         }
         self.check_row_types(tokens)
+    }
+
+    /// Whether the first argument of the built-in call at `at` is the name of a table with nothing guarded in it.
+    fn names_open_table(&mut self, tokens: &Tokens<'_>, at: usize) -> Result<bool> {
+        let end = tokens.phrase(at + 3, ":: regclass").unwrap_or(at + 3);
+        let literal =
+            tokens.string(at + 2).filter(|_| tokens.is_any(end, &[",", ")"]) && !tokens.follows(at, &["."]));
+        let Some(literal) = literal else { return Ok(false) };
+        let name = Tokens::new(&literal, tokens.dialect)?;
+        let Some(chain) = name.chain(0).filter(|chain| chain.end() == name.len()) else { return Ok(false) };
+        let Some(table) = self.lookup(&name.table_name(chain))? else { return Ok(true) };
+        self.open(&table)
+            .map(|verdict| !verdict.needs_splice() && !verdict.opaque && verdict.system.is_none())
     }
 
     fn check_routine(&mut self, routine: &Routine, outer_path: &[String]) -> Result<()> {
@@ -179,13 +203,6 @@ impl Guard<'_> {
             }
         }
         strict::check(tokens, &walked)?;
-        // What precedes a parenthesis here may be a cursor, a type or a query's name.
-        let declared = |at: &usize| {
-            tokens.is(tokens.after(at + 1), "AS")
-                && tokens.is(tokens.after(at + 1) + 1, "(")
-                && tokens.follows(*at, &["RECURSIVE"])
-        };
-        walked.definitions.extend(calls(tokens).filter(declared));
         let fields: Vec<_> = (0..tokens.len())
             .filter(|at| tokens.dialect.field_calls && tokens.follows(*at, &["."]) && tokens.is_name(*at))
             .collect();
@@ -193,7 +210,7 @@ impl Guard<'_> {
             tokens.follows(*at, &["INTO"])
                 || (tokens.follows(*at, &["."]) && tokens.follows(at.wrapping_sub(2), &["INTO"]))
         };
-        let explained = calls(tokens).filter(|at| inserted(at) || declared(at)).collect();
+        let explained = calls(tokens).filter(|at| inserted(at)).collect();
         self.check_calls(tokens, &explained, &fields, path)
     }
 

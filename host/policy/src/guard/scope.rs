@@ -7,15 +7,23 @@ use std::sync::Arc;
 
 use crate::{Refusal, Rule};
 
+const MAX_COLUMNS: usize = 4_096;
+
 /// A relation's column names, in their loose form.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Columns {
     pub visible: Vec<String>,
     /// What it would also have without the rules, each with its table's name.
     pub hidden: Vec<(String, String)>,
+    /// Whether it may have others, which cannot be known.
+    pub open: bool,
 }
 
 impl Columns {
+    pub fn unknown() -> Arc<Self> {
+        Arc::new(Self { open: true, ..Self::default() })
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.visible.iter().any(|visible| visible == name)
     }
@@ -33,6 +41,14 @@ impl Columns {
     pub fn extend(&mut self, other: &Self) {
         self.visible.extend(other.visible.iter().cloned());
         self.hidden.extend(other.hidden.iter().cloned());
+        self.open |= other.open;
+        self.hidden.sort();
+        self.hidden.dedup();
+        // Stars over self-joins double the list at each level. No real result is this wide.
+        if self.visible.len() > MAX_COLUMNS {
+            self.visible.sort();
+            self.visible.dedup();
+        }
     }
 }
 
@@ -71,6 +87,15 @@ pub(super) fn joined<'a>(sources: impl IntoIterator<Item = &'a Source>) -> Colum
 /// The nearest source that `qualifier` names.
 pub(super) fn find<'a>(scopes: &'a [Scope], qualifier: &str) -> Option<&'a Source> {
     scopes.iter().rev().flat_map(|scope| &scope.sources).find(|source| source.name == qualifier)
+}
+
+/// Whether a source whose columns are not all known is nearer than any that has the column.
+pub(super) fn in_doubt(scopes: &[Scope], column: &str) -> bool {
+    let nearer = scopes
+        .iter()
+        .rev()
+        .take_while(|scope| !scope.sources.iter().any(|source| source.columns.has(column)));
+    nearer.flat_map(|scope| &scope.sources).any(|source| source.columns.open)
 }
 
 /// The nearest source that is known to have the column. A hidden one that is as near is refused.

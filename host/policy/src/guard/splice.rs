@@ -87,8 +87,10 @@ impl Guard<'_> {
             false => edits[0].text += &tail,
         }
         // Some engines take no parentheses around a lone subquery.
-        if tokens.follows(start, &["("]) && tokens.is(end, ")") && !tokens.is(start, "TABLE") {
-            edits.extend([start - 1, end].map(|at| Edit { tokens: at..at + 1, text: " ".into() }));
+        let mut around = (start, end);
+        while tokens.follows(around.0, &["("]) && tokens.is(around.1, ")") && !tokens.is(start, "TABLE") {
+            edits.extend([around.0 - 1, around.1].map(|at| Edit { tokens: at..at + 1, text: " ".into() }));
+            around = (around.0 - 1, around.1 + 1);
         }
         Ok(edits)
     }

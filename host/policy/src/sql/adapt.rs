@@ -23,6 +23,10 @@ const NOISE: &[&str] = &[
     "WITH ORDINALITY",
     "LOCK IN SHARE MODE",
     "VARIADIC",
+    "IS DOCUMENT",
+    "IS NOT DOCUMENT",
+    "FOR READ ONLY",
+    "RESPECT NULLS",
     "ISNULL",
     "NOTNULL",
     "SQL_NO_CACHE",
@@ -118,6 +122,46 @@ const LEADS: &[&str] = &[
     "SOME",
     "OJ",
 ];
+/// Words to which the parser gives the meanings of other engines.
+const FOREIGN_KEYWORDS: &[&str] = &[
+    "TOP",
+    "VIEW",
+    "SAMPLE",
+    "START",
+    "OPEN",
+    "SETTINGS",
+    "FORMAT",
+    "SEMI",
+    "ANTI",
+    "ASOF",
+    "GLOBAL",
+    "PIVOT",
+    "UNPIVOT",
+    "CLUSTER",
+    "DISTRIBUTE",
+    "SORT",
+    "PREWHERE",
+    "CONNECT",
+    "PRIOR",
+    "MINUS",
+    "OUTPUT",
+    "EXCLUDE",
+    "EXPLAIN",
+    "ANALYZE",
+    "MATCH_CONDITION",
+    "MATCH_RECOGNIZE",
+    "LAMBDA",
+    "MAP",
+    "DIV",
+    "POINT",
+    "LINE",
+    "BOX",
+    "PATH",
+    "CIRCLE",
+    "POLYGON",
+];
+const CALL_KEYWORDS: &[&str] =
+    &["TRIM", "EXTRACT", "POSITION", "SUBSTRING", "SUBSTR", "OVERLAY", "CEIL", "FLOOR", "CONVERT"];
 /// Calls whose arguments are so unlike expressions that they are always flattened.
 const ODD_CALLS: &[&str] = &["JSON_TABLE", "XMLTABLE", "COLUMNS"];
 
@@ -167,11 +211,12 @@ impl Adapter<'_> {
 
     /// Adapts the tokens `at..end`. With `relations`, they are a list of relations in parentheses.
     fn run(&mut self, mut at: usize, end: usize, relations: bool) {
-        let mut in_from = relations;
+        let (mut in_from, mut has_verb) = (relations, false);
         while at < end {
             let tokens = self.tokens;
+            has_verb |= tokens.is_any(at, &["SELECT", "UPDATE", "DELETE"]);
             if tokens.is(at, "FROM") {
-                in_from |= !tokens.follows(at, &["DISTINCT"]);
+                in_from |= has_verb && !tokens.follows(at, &["DISTINCT"]);
             } else if tokens.is_any(at, &["WHERE", "BY", "SELECT", "HAVING", "SET", "RETURNING"]) {
                 in_from &= tokens.is(at + 1, "(") && tokens.follows(at.wrapping_sub(1), &["FOR"]);
             }
@@ -181,6 +226,14 @@ impl Adapter<'_> {
                 "," if relations => {
                     self.invent("JOIN");
                     at + 1
+                }
+                // The columns of a function's result, with no alias.
+                _ if in_from
+                    && tokens.follows(at, &[")"])
+                    && tokens.phrase(at, "AS (").is_some()
+                    && !tokens.starts_query(at + 1) =>
+                {
+                    tokens.after(at + 1)
                 }
                 "(" | "{" => self.group(at, starts_relation),
                 _ if starts_relation && let Some(next) = self.relation(at) => next,
@@ -199,8 +252,7 @@ impl Adapter<'_> {
         // ODBC's `{d '..'}`, `{fn f()}` and `{OJ a JOIN b}` start with a word that names nothing.
         let first = open + 1 + usize::from(tokens.is(open, "{") && tokens.is_name(open + 1));
         let inner = || tokens.level(first);
-        let is_query = tokens.starts_query(first)
-            && !inner().any(|at| tokens.is(first, "(") && tokens.is_any(at, &["JOIN", ","]));
+        let is_query = tokens.holds_query(first);
         let is_call = tokens.is_name(open.wrapping_sub(1))
             && !tokens.follows(open, LEADS)
             && !is_query
@@ -217,10 +269,20 @@ impl Adapter<'_> {
         if is_call && (self.flatten_calls || tokens.follows(open, ODD_CALLS)) {
             // The parser has a grammar of its own for names such as EXTRACT and CAST.
             let name = self.out.len().checked_sub(2).and_then(|at| self.out.get_mut(at));
-            if let Some(TokenWithSpan { token: Token::Word(word), .. }) = name.filter(|_| !tokens.follows(open, &["UNNEST"])) {
+            if let Some(TokenWithSpan { token: Token::Word(word), .. }) =
+                name.filter(|_| !tokens.follows(open, &["UNNEST"]))
+            {
                 (word.keyword, word.quote_style) = (Keyword::NoKeyword, Some('"'));
             }
             self.flatten(first, end - 1);
+        } else if is_query
+            && !starts_relation
+            && (tokens.is(first, "(") || tokens.follows(open, &["JSON_ARRAY"]))
+        {
+            // In an expression, the parser takes only a query that starts with its keyword.
+            self.invent(if tokens.is(first, "(") { "SELECT * FROM (" } else { "(" });
+            self.run(first, end - 1, false);
+            self.invent(")");
         } else {
             self.run(first, end - 1, starts_relation && !is_query);
         }
@@ -243,7 +305,7 @@ impl Adapter<'_> {
         let tokens = self.tokens;
         self.invent("NULL");
         while at < end {
-            let reads = tokens.is(at, "(") && tokens.is_any(at + 1, &["SELECT", "WITH", "VALUES", "TABLE"]);
+            let reads = tokens.is(at, "(") && tokens.holds_query(at + 1);
             at = if reads {
                 self.invent(",");
                 self.group(at, false)
@@ -353,16 +415,10 @@ impl Adapter<'_> {
     fn nameless(&self, at: usize) -> Option<usize> {
         let tokens = self.tokens;
         let follows = |words: &[&str]| tokens.follows(at, words);
-        let names_only = |open: usize| {
-            let end = tokens.after(open);
-            (tokens.is(open, "(")
-                && (open + 1..end - 1).all(|at| tokens.is_name(at) || tokens.is(at, ","))
-                && !tokens.starts_query(open))
-            .then_some(end)
-        };
         let dropped = tokens.is_any(at, &["SYMMETRIC", "ASYMMETRIC"]) && follows(&["BETWEEN"])
             || tokens.is_any(at, &["DISTINCT", "ALL"]) && follows(&["BY"]) && self.starts_operand(at + 1)
             || tokens.is(at, "STRAIGHT_JOIN") && (follows(&["SELECT", "DISTINCT", "ALL"]) || follows(NOISE))
+            || tokens.is_any(at, &["LEFT", "RIGHT", "FULL", "INNER"]) && tokens.is(at + 1, "NATURAL")
             || tokens.is(at, "CROSS") && tokens.is(at + 1, "JOIN")
             || tokens.is(at, "FOR") && follows(&["COLLATION"])
             || tokens.is(at, "BINARY")
@@ -380,13 +436,13 @@ impl Adapter<'_> {
             return Some(at + 2);
         }
         if tokens.is(at, "PARTITION") {
-            return names_only(at + 1);
+            return tokens.after_names_in_parentheses(at + 1);
         }
         let noise =
             tokens.any_phrase(at, NOISE).filter(|next| !tokens.is(at, "ISNULL") || !tokens.is(*next, "("));
         noise
             .or_else(|| tokens.index_hint(at).map(|names| names.end))
-            .or_else(|| tokens.after_search_or_cycle(at))
+            .or_else(|| tokens.after_search_and_cycle(at))
     }
 
     fn starts_operand(&self, at: usize) -> bool {
@@ -408,9 +464,7 @@ impl Adapter<'_> {
             }
             (Kind::String, _) if tokens.kind(at.wrapping_sub(1)) == Kind::String => return at + 1,
             (Kind::String, _) => Token::SingleQuotedString(String::new()),
-            (Kind::Word, _) if !tokens.is(at + 1, ".") || tokens.is_any(at, LEADS) => {
-                Token::make_word(text, None)
-            }
+            (Kind::Word, _) if self.is_keyword(at) => Token::make_word(text, None),
             // A type after `AS` in a cast is a keyword.
             (Kind::Label, _) if tokens.follows(at, &["AS"]) && self.is_type(at) => {
                 Token::make_word(text, None)
@@ -444,38 +498,22 @@ impl Adapter<'_> {
         at + 1
     }
 
+    /// Whether the parser may take a word for a keyword. It knows many that these engines take for names.
+    fn is_keyword(&self, at: usize) -> bool {
+        let tokens = self.tokens;
+        let stands_alone =
+            tokens.kind(at + 1) == Kind::End || tokens.is_any(at + 1, &[",", ")", "FROM", "AS", "=", "IS"]);
+        let is_name = tokens.is(at + 1, ".")
+            || tokens.is_any(at, FOREIGN_KEYWORDS)
+            || (tokens.is_any(at, CALL_KEYWORDS) && !tokens.is(at + 1, "("))
+            || (tokens.is(at, "INTERVAL") && stands_alone && !tokens.follows(at, &["::"]));
+        !is_name || tokens.is_any(at, LEADS)
+    }
+
     /// Whether the label at `at` is in the parentheses of a cast.
     fn is_type(&self, at: usize) -> bool {
         let end = self.tokens.level(at).take(8).last().map_or(at, |last| self.tokens.after(last));
         self.tokens.is(end, ")")
             && self.tokens.follows(self.tokens.opener(end), &["CAST", "SAFE_CAST", "TRY_CAST"])
-    }
-}
-
-impl Tokens<'_> {
-    /// For an index hint at `at`, the tokens from its first index name to its end.
-    pub fn index_hint(&self, at: usize) -> Option<std::ops::Range<usize>> {
-        if let Some(name) = self.phrase(at, "INDEXED BY") {
-            return Some(name..name + 1);
-        }
-        if !self.is_any(at, &["USE", "FORCE", "IGNORE"]) || !self.is_any(at + 1, &["INDEX", "KEY"]) {
-            return None;
-        }
-        let open = self.any_phrase(at + 2, &["FOR JOIN", "FOR ORDER BY", "FOR GROUP BY"]).unwrap_or(at + 2);
-        (self.is(open, "(") && !self.starts_query(open)).then(|| open + 1..self.after(open))
-    }
-
-    /// The index after a `WITH` query's `SEARCH .. SET x` or `CYCLE .. USING x` at `at`.
-    pub fn after_search_or_cycle(&self, at: usize) -> Option<usize> {
-        let last_word = match () {
-            () if self.any_phrase(at, &["SEARCH DEPTH FIRST", "SEARCH BREADTH FIRST"]).is_some() => "SET",
-            () if self.is(at, "CYCLE") && self.is_name(at + 1) && self.is_any(at + 2, &[",", "SET"]) => {
-                "USING"
-            }
-            () => return None,
-        };
-        let mut clause = (at..self.len()).take_while(|at| self.kind(*at) != Kind::Mark || self.is(*at, ","));
-        let last = clause.find(|at| self.is_any(*at, &[last_word, "FROM", "SELECT"]))?;
-        self.is(last, last_word).then_some(last + 2)
     }
 }

@@ -1,6 +1,7 @@
 //! Reading SQL text: into tokens exactly as the engine would, and from those into a tree.
 
 mod adapt;
+mod forms;
 mod lexer;
 pub mod limits;
 mod parse;

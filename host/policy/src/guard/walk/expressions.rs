@@ -2,15 +2,17 @@
 
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{Expr, GroupByExpr, Ident, Query, Select, SelectItem, TableFactor, Visit, Visitor};
+use sqlparser::ast::{
+    Expr, GroupByExpr, Ident, Query, Select, SelectItem, TableFactor, Visit, Visitor, visit_expressions,
+};
 
-use super::{Use, Walker, unsupported};
+use super::{FUNCTION, Use, Walker, unsupported};
 use crate::{
     Denial, Rule,
     approved::Edit,
     guard::{Result, relations::Treatment, scope},
     names::loose,
-    sql::{Chain, token_of},
+    sql::{Chain, Kind, token_of},
 };
 
 /// Types that have no equality, and so cannot be added to a GROUP BY.
@@ -61,7 +63,8 @@ impl Walker<'_, '_> {
 
     fn reference(&mut self, at: usize) -> Result<()> {
         let tokens = self.tokens;
-        let starts = !tokens.follows(at, &[".", "::", "AS"]) && !self.walked.definitions.contains(&at);
+        let starts = !tokens.follows(at, &[".", "::", "AS", "WINDOW", "OVER"])
+            && !self.walked.definitions.contains(&at);
         let Some(chain) = tokens.chain(at).filter(|chain| starts && !tokens.is(chain.end(), "(")) else {
             return Ok(());
         };
@@ -77,9 +80,26 @@ impl Walker<'_, '_> {
         };
         let known = source.is_some_and(|source| source.columns.has(&column));
         let source = source.cloned();
-        if !known && !star {
-            source.iter().try_for_each(|source| source.columns.refuse_hidden(&column))?;
-            self.fields.extend(qualifier.filter(|_| tokens.dialect.field_calls).map(|_| chain.last));
+        match qualifier.filter(|_| !star) {
+            Some(qualifier) => {
+                // Aliases that differ only in case may be different sources.
+                let name = tokens.loose(qualifier);
+                let nearest = self
+                    .scopes
+                    .iter()
+                    .rev()
+                    .find(|scope| scope.sources.iter().any(|source| source.name == name));
+                let mut named = nearest
+                    .iter()
+                    .flat_map(|scope| &scope.sources)
+                    .filter(|source| source.name == name && !source.columns.has(&column));
+                named.try_for_each(|source| source.columns.refuse_hidden(&column))?;
+                self.fields.extend(tokens.dialect.field_calls.then_some(chain.last));
+            }
+            None if scope::in_doubt(&self.scopes, &column) || (!known && tokens.kind(at) == Kind::Quoted) => {
+                self.doubts.push(column.clone())
+            }
+            None => {}
         }
         // A subquery has no schema, so `shop.users.name` must lose its front.
         let spliced = source.as_ref().and_then(|source| self.spliced(source)).is_some();
@@ -92,6 +112,26 @@ impl Walker<'_, '_> {
         Ok(())
     }
 
+    /// The names after a dot that may call a function. One is surely a column only if every source that its
+    /// qualifier could mean is a table that has exactly that column.
+    pub(super) fn possible_calls(&self) -> Vec<usize> {
+        let is_column = |at: &usize| {
+            let (qualifier, name) = (self.tokens.loose(at - 2), self.tokens.name(*at));
+            let has_it = |used: usize| {
+                self.walked.uses[used].verdict.each().any(|(column, treatment)| {
+                    column.name == name && treatment != Treatment::Hidden && !column.unreadable
+                })
+            };
+            let mut meant = self
+                .source_names
+                .iter()
+                .filter(|(source, _)| *source == qualifier || source == FUNCTION)
+                .peekable();
+            meant.peek().is_some() && meant.all(|(_, used)| used.is_some_and(has_it))
+        };
+        self.fields.iter().copied().filter(|at| !is_column(at)).collect()
+    }
+
     fn spliced(&self, source: &scope::Source) -> Option<&Use> {
         self.walked.uses.get(source.used?).filter(|used| !used.strict && used.verdict.needs_splice())
     }
@@ -99,7 +139,9 @@ impl Walker<'_, '_> {
     /// A subquery has no row id, so the column that is the row id stands in for it.
     fn repair_row_id(&mut self, chain: Chain, source: Option<scope::Source>) -> Result<()> {
         let nearest = self.scopes.iter().rev().find(|scope| !scope.sources.is_empty());
-        let only = nearest.and_then(|scope| scope.sources.first().filter(|_| scope.sources.len() == 1));
+        let mut tables =
+            nearest.iter().flat_map(|scope| &scope.sources).filter(|source| source.used.is_some());
+        let only = tables.next().filter(|_| tables.next().is_none());
         let Some(used) = source.as_ref().or(only).and_then(|source| self.spliced(source)) else {
             return Ok(());
         };
@@ -114,7 +156,11 @@ impl Walker<'_, '_> {
             );
             return Err(Rule::HiddenColumns.refuse(message, "use its key columns").into());
         };
-        let text = self.tokens.dialect.quote(&key.name);
+        let (tokens, mut text) = (self.tokens, self.tokens.dialect.quote(&key.name));
+        // As a whole column of an inner query, it must keep its name.
+        if self.scopes.len() > 2 && self.whole_columns.contains(&chain.last) {
+            text += &format!(" AS {}", tokens.text(chain.last));
+        }
         self.walked.edits.push(Edit { tokens: chain.last..chain.end(), text });
         Ok(())
     }
@@ -127,7 +173,20 @@ impl Walker<'_, '_> {
         if !tokens.dialect.groups_by_table_key {
             return;
         }
-        let grouped: Vec<_> = terms.iter().filter_map(|term| self.grouped_column(term, select)).collect();
+        let plain = terms.iter().flat_map(|term| {
+            if let Expr::Tuple(inner) = term { &inner[..] } else { std::slice::from_ref(term) }
+        });
+        let grouped: Vec<_> = plain.filter_map(|term| self.grouped_column(term, select)).collect();
+        // A column in a grouping set is NULL in its subtotals, and must stay so.
+        let mut in_sets = Vec::new();
+        for set in terms.iter().filter(|term| {
+            matches!(term, Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_) | Expr::Function(_))
+        }) {
+            let _ = visit_expressions(set, |inner| {
+                in_sets.extend(self.grouped_column(inner, select).filter(|_| !matches!(set, Expr::Function(call) if !["rollup", "cube"].contains(&loose(&call.name.to_string()).trim_matches('"')))));
+                ControlFlow::<()>::Continue(())
+            });
+        }
         let by = (select.select_token.0.span.start.column as usize)
             .checked_sub(1)
             .and_then(|start| tokens.level(start).find_map(|at| tokens.phrase(at, "GROUP BY")));
@@ -135,11 +194,12 @@ impl Walker<'_, '_> {
         let mut text = String::new();
         for source in self.scopes.last().iter().flat_map(|scope| &scope.sources) {
             let Some(used) = self.spliced(source) else { continue };
-            let is_grouped = |name: &str| {
-                grouped.iter().any(|(qualifier, column)| {
+            let is_among = |list: &[(Option<String>, String)], name: &str| {
+                list.iter().any(|(qualifier, column)| {
                     *column == loose(name) && qualifier.as_ref().is_none_or(|name| *name == source.name)
                 })
             };
+            let is_grouped = |name: &str| is_among(&grouped, name);
             let mut key = used.verdict.each().filter(|(column, _)| column.primary_key).peekable();
             if key.peek().is_none()
                 || !key.all(|(column, treatment)| treatment == Treatment::Shown && is_grouped(&column.name))
@@ -154,6 +214,7 @@ impl Walker<'_, '_> {
             let others = used.verdict.table.columns.iter().filter(|column| {
                 source.columns.has(&loose(&column.name))
                     && !column.primary_key
+                    && !is_among(&in_sets, &column.name)
                     && !column.unreadable
                     && is_named(&column.name)
                     && !UNGROUPABLE.contains(&column.type_name.as_str())

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use sqldock_plugin_api::{Folding, Name};
-use sqlparser::ast::{ObjectName, TableAlias, TableFactor, TableWithJoins};
+use sqlparser::ast::{JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor, TableWithJoins};
 
-use super::{Use, Walker, unsupported};
+use super::{FUNCTION, Use, Walker, unsupported};
 use crate::{
     approved::Edit,
     guard::{
@@ -19,27 +19,48 @@ use crate::{
 impl Walker<'_, '_> {
     /// Adds each relation of a join to the scope. `strict` ones will not be spliced.
     pub(super) fn joins(&mut self, relations: &TableWithJoins, strict: bool) -> Result<()> {
+        self.join_group(relations, strict, false)
+    }
+
+    fn join_group(&mut self, relations: &TableWithJoins, strict: bool, nested: bool) -> Result<()> {
         // Some engines join from the left across commas too, so all earlier sources count.
+        let first = if nested { self.scope().sources.len() } else { 0 };
         self.factor(&relations.relation, strict)?;
         for join in &relations.joins {
             let left = self.scope().sources.len();
             self.factor(&join.relation, strict)?;
-            if is_natural(&join.join_operator) {
-                let sources = self.scope().sources.clone();
-                self.refuse_strict(&sources, "a NATURAL join")?;
-                let (left, right) = (scope::joined(&sources[..left]), scope::joined(&sources[left..]));
-                let names = |columns: &Columns| -> Vec<String> {
-                    columns
-                        .visible
-                        .iter()
-                        .chain(columns.hidden.iter().map(|(name, _)| name))
-                        .cloned()
-                        .collect()
-                };
-                names(&left).iter().try_for_each(|name| right.refuse_hidden(name))?;
-                names(&right).iter().try_for_each(|name| left.refuse_hidden(name))?;
+            let Some(constraint) = constraint_of(&join.join_operator) else {
+                return Err(unsupported("this kind of join"));
+            };
+            let sources = self.scope().sources.clone();
+            match constraint {
+                JoinConstraint::Natural => {
+                    self.refuse_strict(&sources, "a NATURAL join")?;
+                    let sides = [scope::joined(&sources[first..left]), scope::joined(&sources[left..])];
+                    self.check_natural(&sides[0], &sides[1])?;
+                    self.check_natural(&sides[1], &sides[0])?;
+                }
+                // These names can only mean columns of the two sides.
+                JoinConstraint::Using(names) if !self.walked.uses.iter().any(|used| used.strict) => {
+                    let both = scope::joined(&sources[first..]);
+                    for name in names.iter().filter_map(|name| name.0.last()?.as_ident()) {
+                        both.refuse_hidden(&self.define(name))?;
+                    }
+                }
+                _ => {}
             }
         }
+        Ok(())
+    }
+
+    /// A natural join must not lose a hidden column from its condition.
+    fn check_natural(&mut self, side: &Columns, other: &Columns) -> Result<()> {
+        let names = || other.visible.iter().chain(other.hidden.iter().map(|(name, _)| name));
+        names().try_for_each(|name| side.refuse_hidden(name))?;
+        if other.open {
+            side.hidden.iter().try_for_each(|(name, _)| side.refuse_hidden(name))?;
+        }
+        self.doubts.extend(names().filter(|_| side.open).cloned());
         Ok(())
     }
 
@@ -49,7 +70,7 @@ impl Walker<'_, '_> {
                 let chain = self.chain_of(name)?;
                 let alias_token = alias.as_ref().and_then(|alias| token_of(&alias.name));
                 let source = match args {
-                    Some(_) => self.table_function(chain)?,
+                    Some(_) => self.table_function(chain, alias.is_some())?,
                     None => match self.cte(chain, alias.is_some())? {
                         Some(source) => source,
                         None => self.table(chain, alias_token, strict)?,
@@ -65,7 +86,7 @@ impl Walker<'_, '_> {
             }
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 let first = self.scope().sources.len();
-                self.joins(table_with_joins, strict)?;
+                self.join_group(table_with_joins, strict, true)?;
                 if alias.is_none() {
                     return Ok(());
                 }
@@ -79,7 +100,7 @@ impl Walker<'_, '_> {
             TableFactor::Function { alias, .. }
             | TableFactor::UNNEST { alias, .. }
             | TableFactor::TableFunction { alias, .. } => {
-                (Source { name: String::new(), columns: Arc::default(), used: None }, alias)
+                (Source { name: FUNCTION.into(), columns: Columns::unknown(), used: None }, alias)
             }
             _ => return Err(unsupported("this kind of relation")),
         };
@@ -99,6 +120,10 @@ impl Walker<'_, '_> {
         }) {
             self.walked.other_sources.insert(source.name.clone());
         }
+        self.source_names.push((
+            source.name.clone(),
+            source.used.filter(|_| alias.is_none_or(|alias| alias.columns.is_empty())),
+        ));
         self.scope().sources.push(source);
         Ok(())
     }
@@ -158,9 +183,9 @@ impl Walker<'_, '_> {
 
     /// A name with arguments. It is a function, which is judged with the other calls, unless the
     /// dialect also lets a table or a pragma take them.
-    fn table_function(&mut self, chain: Chain) -> Result<Source> {
+    fn table_function(&mut self, chain: Chain, aliased: bool) -> Result<Source> {
         let tokens = self.tokens;
-        let source = Source { name: tokens.loose(chain.last), columns: Arc::default(), used: None };
+        let source = Source { name: FUNCTION.into(), columns: Columns::unknown(), used: None };
         if !tokens.dialect.in_table {
             return Ok(source);
         }
@@ -169,8 +194,18 @@ impl Walker<'_, '_> {
                 return Err(unsupported("a guarded table with arguments"));
             }
             self.not_calls.insert(chain.last);
-        } else if let Some(pragma) = source.name.strip_prefix("pragma_") {
-            let literal = tokens.string(chain.end() + 1).filter(|_| tokens.is(chain.end() + 2, ")"));
+        } else if let Some(pragma) = tokens.loose(chain.last).strip_prefix("pragma_") {
+            // With no other table in reach, a name in double quotes can only be a string.
+            let alone = self.scopes.iter().all(|scope| scope.sources.is_empty())
+                && tokens
+                    .chains()
+                    .filter(|name| tokens.follows(name.first, &["JOIN", ","]) && name.first > chain.last)
+                    .count()
+                    == 0;
+            let quoted = (alone && tokens.text(chain.end() + 1).starts_with('"'))
+                .then(|| tokens.name(chain.end() + 1));
+            let literal =
+                tokens.string(chain.end() + 1).or(quoted).filter(|_| tokens.is(chain.end() + 2, ")"));
             let table = literal.map(|table| Name::new("", table));
             if let Some(condition) = self.guard.pragma_function(pragma, table.as_ref())? {
                 if self.definition || tokens.follows(chain.first, &["IN"]) {
@@ -178,8 +213,11 @@ impl Walker<'_, '_> {
                 }
                 let call = chain.first..chain.end() + 3;
                 let fence = &tokens.dialect.fence;
-                let text =
-                    format!("(SELECT * FROM {} WHERE {condition} {fence})", tokens.source(call.clone()));
+                let alias = if aliased { String::new() } else { format!(" AS {}", tokens.text(chain.last)) };
+                let text = format!(
+                    "(SELECT * FROM {} WHERE {condition} {fence}){alias}",
+                    tokens.source(call.clone())
+                );
                 self.walked.edits.push(Edit { tokens: call, text });
             }
             self.not_calls.insert(chain.last);
@@ -188,18 +226,11 @@ impl Walker<'_, '_> {
     }
 }
 
-fn is_natural(operator: &sqlparser::ast::JoinOperator) -> bool {
-    use sqlparser::ast::{JoinConstraint::Natural, JoinOperator::*};
-    matches!(
-        operator,
-        Join(Natural)
-            | Inner(Natural)
-            | Left(Natural)
-            | LeftOuter(Natural)
-            | Right(Natural)
-            | RightOuter(Natural)
-            | FullOuter(Natural)
-            | CrossJoin(Natural)
-            | StraightJoin(Natural)
-    )
+fn constraint_of(operator: &JoinOperator) -> Option<&JoinConstraint> {
+    use JoinOperator::*;
+    match operator {
+        Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on)
+        | CrossJoin(on) | StraightJoin(on) => Some(on),
+        _ => None,
+    }
 }

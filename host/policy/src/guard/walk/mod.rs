@@ -27,6 +27,9 @@ use crate::{
     sql::{Chain, Tokens, token_of, with_tree},
 };
 
+/// Stands for the name of a function's result that has no alias, which is the engine's to choose.
+const FUNCTION: &str = "(function)";
+
 /// One place where a statement names a relation of the catalog.
 pub(super) struct Use {
     pub chain: Chain,
@@ -58,8 +61,14 @@ struct Walker<'w, 'g> {
     walked: Walked,
     /// Queries that have been walked by hand, and that the visitor must pass over.
     done: HashSet<*const Query>,
-    /// Names after a dot that are no known column.
+    /// Names after a dot, which in some dialects can call a function.
     fields: Vec<usize>,
+    /// The name of each source, and its use if it is a table whose columns keep their own names.
+    source_names: Vec<(String, Option<usize>)>,
+    /// The last token of each name that is a column of a result by itself.
+    whole_columns: HashSet<usize>,
+    /// Names that may mean a hidden column of any table in the statement.
+    doubts: Vec<String>,
     /// Names before a parenthesis that are no function.
     not_calls: HashSet<usize>,
 }
@@ -75,10 +84,20 @@ impl Guard<'_> {
             walked: Walked::default(),
             done: HashSet::new(),
             fields: Vec::new(),
+            source_names: Vec::new(),
+            whole_columns: HashSet::new(),
+            doubts: Vec::new(),
             not_calls: HashSet::new(),
         };
         with_tree(tokens, start, |tree| walker.statement(tree))??;
-        let Walker { walked, fields, not_calls, .. } = walker;
+        let fields = walker.possible_calls();
+        let Walker { walked, doubts, not_calls, .. } = walker;
+        if tokens.tables_after_from().iter().any(|table| !walked.definitions.contains(table)) {
+            return Err(unsupported("this FROM clause"));
+        }
+        for used in &walked.uses {
+            doubts.iter().try_for_each(|name| used.verdict.columns.refuse_hidden(name))?;
+        }
         strict::check(tokens, &walked)?;
         self.check_calls(tokens, &not_calls, &fields, &[])?;
         Ok(walked)
@@ -89,6 +108,19 @@ fn unsupported(what: &str) -> Denial {
     Rule::DataRules
         .refuse(format!("{what} cannot be judged under the data rules"), "say the same in a plainer way")
         .into()
+}
+
+/// The name that engines give an expression's column, if it is a column's.
+fn result_name(mut expr: &Expr) -> Option<String> {
+    while let Expr::Nested(inner) | Expr::Cast { expr: inner, .. } | Expr::Collate { expr: inner, .. } = expr
+    {
+        expr = inner;
+    }
+    match expr {
+        Expr::Identifier(name) => Some(loose(&name.value)),
+        Expr::CompoundIdentifier(names) => names.last().map(|name| loose(&name.value)),
+        _ => None,
+    }
 }
 
 impl Walker<'_, '_> {
@@ -129,7 +161,7 @@ impl Walker<'_, '_> {
         }
         let mut visible: Vec<_> = alias.columns.iter().map(|column| self.define(&column.name)).collect();
         visible.extend(columns.visible.iter().skip(visible.len()).cloned());
-        Arc::new(Columns { visible, hidden: columns.hidden.clone() })
+        Arc::new(Columns { visible, ..(*columns).clone() })
     }
 
     /// Walks a query, and gives the columns of its result.
@@ -176,7 +208,7 @@ impl Walker<'_, '_> {
                 }
             }
             self.walked.cte_names.push(loose(renamed.as_ref().unwrap_or(&name)));
-            ctes.push(Cte { name, columns: self.renamed(Arc::default(), &cte.alias), renamed });
+            ctes.push(Cte { name, columns: self.renamed(Columns::unknown(), &cte.alias), renamed });
         }
         if with.recursive || self.tokens.dialect.ctes_see_all {
             self.scope().ctes = std::mem::take(&mut ctes);
@@ -218,7 +250,11 @@ impl Walker<'_, '_> {
             && !self.tokens.level(first).any(|at| {
                 self.tokens.is_any(at, &["UNION", "EXCEPT", "INTERSECT", "DISTINCT", "ORDER", "GROUP"])
             });
-        let columns = self.projection(&select.projection, only_counted)?;
+        let mut columns = self.projection(&select.projection, only_counted)?;
+        columns.open |= self
+            .tokens
+            .level(first)
+            .any(|at| self.tokens.follows(at, &[")"]) && self.tokens.phrase(at, ". *").is_some());
         self.expressions(select)?;
         self.order_by(order_by, &columns)?;
         self.repair_grouping(select);
@@ -231,9 +267,13 @@ impl Walker<'_, '_> {
         for item in items {
             match item {
                 SelectItem::ExprWithAlias { alias, .. } => columns.visible.push(self.define(alias)),
-                SelectItem::UnnamedExpr(Expr::Identifier(name)) => columns.visible.push(loose(&name.value)),
-                SelectItem::UnnamedExpr(Expr::CompoundIdentifier(names)) => {
-                    columns.visible.extend(names.last().map(|name| loose(&name.value)))
+                SelectItem::UnnamedExpr(expr) => {
+                    columns.visible.extend(result_name(expr));
+                    self.whole_columns.extend(match expr {
+                        Expr::Identifier(name) => token_of(name),
+                        Expr::CompoundIdentifier(names) => names.last().and_then(token_of),
+                        _ => None,
+                    });
                 }
                 SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
                     let qualifier =
