@@ -198,6 +198,8 @@ pub enum Family {
     Timestamp,
     /// Bytes.
     Bytes,
+    /// Bits, which are written as a whole number and stored as bytes.
+    Bits,
     /// Anything else.
     #[default]
     #[serde(other)]

@@ -55,6 +55,8 @@ pub struct Dialect {
     /// SQL for a count that rises with each row that this session updates or deletes in the table
     /// whose quoted name is the string `{}`. Without it, the host measures a cascade by counting rows.
     pub changed_rows: Option<String>,
+    /// Whether a row that an upsert or a `REPLACE` overwrites counts as two affected rows.
+    pub overwrites_count_twice: bool,
     /// Whether `ONLY t` reads a table without its descendants.
     pub only_tables: bool,
     /// Whether `x IN t` reads the table `t`.

@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -103,7 +104,13 @@ def main() -> None:
                     continue
                 own_client(args.engine, renew)
                 started = time.perf_counter()
-                peaks[job, server] = run() or None
+                try:
+                    peaks[job, server] = run() or None
+                except Failure as failure:
+                    if server != "easy-mysql-mcp":
+                        raise
+                    print(f"{server} could not {job}: {failure}", file=sys.stderr)
+                    continue
                 seconds[job, server].append(time.perf_counter() - started)
                 loaded = int(own_client(args.engine, "SELECT count(*) FROM loaded;"))
                 if loaded != (seed.EVENTS if job == "import" else 0):

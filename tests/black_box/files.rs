@@ -268,3 +268,11 @@ fn an_export_appears_whole_or_not_at_all() {
     office.client.process.wait().unwrap();
     assert_eq!(office.files(), 2);
 }
+
+on_engines!(bits_are_read_as_numbers: mysql mariadb);
+fn bits_are_read_as_numbers(engine: Engine) {
+    let mut office = Office::new(engine, "CREATE TABLE items (id int, flag bit(1), mask bit(16))", json!({}));
+    office.import("id,flag,mask\n1,1,5\n2,false,300\n3,\\x01,\\x0102\n", json!({})).ok();
+    let rows = office.db.run("SELECT flag + 0, mask + 0 FROM items ORDER BY id");
+    assert_eq!(rows, ["1\t5", "0\t300", "1\t258"]);
+}

@@ -18,6 +18,7 @@ mod connections;
 mod drivers;
 mod files;
 mod hook;
+mod indirect_writes;
 mod properties;
 mod protocol;
 mod reading;

@@ -138,3 +138,17 @@ fn the_tool_list_can_be_narrowed() {
     assert_eq!(client.tools().len(), 2);
     assert_has!(client.call("tables_list", json!({})).error(), "not offered");
 }
+
+#[test]
+fn a_rule_in_an_env_file_holds_however_the_file_was_saved() {
+    let folder = tempdir().unwrap();
+    let file = folder.path().join("rules.env");
+    for text in ["db_hidden_columns=users.ssn\n", "# rules\rDB_HIDDEN_COLUMNS=users.ssn\r"] {
+        fs::write(&file, text).unwrap();
+        let mut client = Client::start(Engine::Sqlite.shop().command(json!({})).arg("--env-file").arg(&file));
+        assert_has!(
+            client.call("sql_query", json!({"sql": "SELECT ssn FROM users"})).error(),
+            "hidden_columns"
+        );
+    }
+}

@@ -73,10 +73,13 @@ impl<'s> Approved<'s> {
 
     /// A query for one number, which rises with each row that the session deletes from `tables` and,
     /// where the dialect has a counter, updates in them.
-    pub fn tally(dialect: &Dialect, tables: &[Name]) -> Self {
-        let term = |table: &Name| match &dialect.changed_rows {
+    pub fn tally(dialect: &Dialect, tables: &[(Name, Option<String>)]) -> Self {
+        let term = |(table, nulled): &(Name, Option<String>)| match &dialect.changed_rows {
             Some(counter) => counter.replace("{}", &dialect.literal(&dialect.quote_table(table))),
-            None => format!("-(SELECT count(*) FROM {})", dialect.quote_table(table)),
+            None => {
+                let counted = nulled.as_ref().map_or("*".into(), |column| dialect.quote(column));
+                format!("-(SELECT count({counted}) FROM {})", dialect.quote_table(table))
+            }
         };
         let mut terms: Vec<_> = tables.iter().map(term).collect();
         // A counter may be one for the whole session.

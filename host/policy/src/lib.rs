@@ -14,7 +14,7 @@ mod sql;
 
 pub use access::{Access, Change, Form, Judged, Verb};
 pub use approved::{Approved, Savepoint};
-pub use guard::{Catalog, Guard, Memory, Reached, Redacted, RowFilter};
+pub use guard::{Catalog, Effect, Guard, Memory, Reach, Reached, Redacted, Route, RowFilter};
 pub use refusal::{Denial, Refusal, Rule};
 pub use rules::{Mask, Pattern, Rules};
 pub use sql::limits::MAX_SQL_BYTES;

@@ -20,7 +20,8 @@ impl Environment {
             .filter_map(|(key, value)| Some((key.into_string().ok()?, value.to_string_lossy().into_owned())));
         let own = Self(own.filter(|(_, value)| !value.is_empty()).collect());
         let Some(path) = env_file.or(own.get("DB_ENV_FILE").map(Path::new)) else { return Ok(own) };
-        let text = read_text(path)?;
+        // With a lone CR, everything after a first comment would be part of it.
+        let text = read_text(path)?.replace("\r\n", "\n").replace('\r', "\n");
         let mut variables = BTreeMap::new();
         for entry in dotenvy::from_read_iter(text.as_bytes()) {
             let (key, value) = entry.map_err(|error| {
@@ -29,6 +30,8 @@ impl Environment {
                 let line = text.lines().position(|line| fragment.is_some_and(|fragment| line.contains(fragment))).unwrap_or_default();
                 format!("{}, line {}: expected NAME=value; put a value with spaces, quotes or backslashes in single quotes", path.display(), line + 1)
             })?;
+            // A rule written in lower case must not go unnoticed. Other names may be used as they stand.
+            variables.entry(key.to_uppercase()).or_insert_with(|| value.clone());
             variables.insert(key, value);
         }
         variables.extend(own.0);

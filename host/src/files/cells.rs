@@ -77,8 +77,8 @@ pub fn read(text: &str, family: Family, reading: Reading) -> Result<Datum<'_>, P
         if text == NULL {
             return Ok(Datum::Null);
         }
-        if let Some(bytes) =
-            hex_of(text).filter(|_| reading.loose || matches!(family, Family::Bytes | Family::Other))
+        if let Some(bytes) = hex_of(text)
+            .filter(|_| reading.loose || matches!(family, Family::Bytes | Family::Bits | Family::Other))
         {
             return Ok(Datum::Bytes(bytes));
         }
@@ -91,10 +91,18 @@ pub fn read(text: &str, family: Family, reading: Reading) -> Result<Datum<'_>, P
     if trimmed.is_empty() || (typed && trimmed.eq_ignore_ascii_case("null")) {
         return Ok(Datum::Null);
     }
-    let whole = trimmed.parse::<i64>().ok();
+    // The sign of a zero is part of a float.
+    let whole = trimmed.parse::<i64>().ok().filter(|_| trimmed != "-0");
     match family {
         Family::Integer | Family::Fraction if let Some(whole) = whole => Ok(Datum::Int(whole)),
         Family::Integer | Family::Fraction => numbers::read(trimmed, family == Family::Integer, reading),
+        Family::Bits => {
+            let bits = match read(trimmed, Family::Boolean, reading) {
+                Ok(Datum::Bool(bit)) => bit.into(),
+                _ => trimmed.parse::<u64>().map_err(|_| Problem::Not("a whole number"))?,
+            };
+            Ok(Datum::Bytes(bits.to_be_bytes()[(bits.leading_zeros() as usize / 8).min(7)..].into()))
+        }
         Family::Boolean => match trimmed.to_lowercase().as_str() {
             "true" | "t" | "yes" | "y" => Ok(Datum::Bool(true)),
             "false" | "f" | "no" | "n" => Ok(Datum::Bool(false)),

@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use jiff::civil::Date;
+use jiff::{
+    Timestamp,
+    civil::{Date, DateTime},
+};
 
 use super::cells::{Problem, Reading};
 
@@ -103,14 +106,27 @@ pub fn evidence(text: &str) -> Option<Order> {
 
 /// The value in ISO form. With `date_only`, it may have no time of day but midnight.
 pub fn read(text: &str, date_only: bool, reading: Reading) -> Result<Cow<'_, str>, Problem> {
+    let iso = in_iso_form(text, date_only, reading)?;
+    // A column without zones would drop an offset, so every moment is given in UTC.
+    let has_offset = iso.get(19..).is_some_and(|rest| rest.contains(['+', '-']) && !rest.ends_with("+00"));
+    Ok(
+        match (has_offset && !reading.loose)
+            .then(|| iso.replace(" +", "+").replace(" -", "-").parse::<Timestamp>())
+        {
+            Some(Ok(moment)) => moment.strftime("%Y-%m-%d %H:%M:%S%.f+00:00").to_string().into(),
+            _ => iso,
+        },
+    )
+}
+
+fn in_iso_form(text: &str, date_only: bool, reading: Reading) -> Result<Cow<'_, str>, Problem> {
     // The engine reads its own forms, with their eras and zones. One that checks nothing keeps them as they are.
     let own_form = starts_iso(text)
         && (text.len() == 10
             || (!date_only || reading.loose)
                 && text.len() >= 19
-                && !text.ends_with(['M', 'm'])
-                && (reading.loose || !text.ends_with('Z')));
-    if (own_form && (!reading.loose || text[..10].parse::<Date>().is_ok()))
+                && (reading.loose || text.ends_with(|c: char| c.is_ascii_digit())));
+    if (own_form && (!reading.loose || text.parse::<DateTime>().is_ok() || text.parse::<Timestamp>().is_ok()))
         || text.ends_with(" BC")
         || text.ends_with("infinity")
     {
@@ -148,7 +164,7 @@ fn clock(time: &str) -> Option<String> {
     let mut parts = digits.split(':');
     let (hour, minute, second) =
         (parts.next()?.parse::<u8>().ok()?, parts.next()?.parse::<u8>().ok()?, parts.next().unwrap_or("00"));
-    let (hour, offset) = match rest.trim().to_ascii_uppercase().as_str() {
+    let (hour, offset) = match rest.trim().to_ascii_uppercase().replace('.', "").as_str() {
         "AM" if (1..=12).contains(&hour) => (hour % 12, ""),
         "PM" if (1..=12).contains(&hour) => (hour % 12 + 12, ""),
         "Z" | "UTC" | "GMT" => (hour, "+00:00"),
@@ -178,6 +194,16 @@ mod tests {
             assert_eq!(read(text, true, Reading::default()), Ok("2026-04-23".into()), "{text}");
         }
         assert_eq!(read("4/23/2026 1:05 PM", false, Reading::default()), Ok("2026-04-23 13:05:00".into()));
+        for text in ["2024-03-04T10:00:00+02:00", "2024-03-04 10:00:00 +0200", "2024-03-04 08:00:00 UTC"] {
+            assert_eq!(
+                read(text, false, Reading::default()),
+                Ok("2024-03-04 08:00:00+00:00".into()),
+                "{text}"
+            );
+        }
+        let loose = Reading { loose: true, ..Reading::default() };
+        assert_eq!(read("2024-03-04 01:15:00 p.m.", false, loose), Ok("2024-03-04 13:15:00".into()));
+        assert!(read("2024-03-04 25:61:00 junk", false, loose).is_err());
         assert_eq!(read("03/04/2026", true, Reading::default()), Err(Problem::Order));
         assert_eq!(read("23-Apr-26", true, Reading::default()), Err(Problem::Century));
         let settled = Reading { order: Some(Order::Dmy), years_from: Some(1950), ..Reading::default() };

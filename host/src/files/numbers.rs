@@ -77,6 +77,9 @@ pub fn read(text: &str, integer: bool, reading: Reading) -> Result<Datum<'_>, Pr
         return Ok(Datum::Number(text.into()));
     }
     let (negative, bare) = bare(text);
+    if reading.loose && bare.eq_ignore_ascii_case("nan") {
+        return Err(Problem::Not("a number that this engine can store"));
+    }
     if (!integer || reading.loose)
         && ["inf", "infinity", "nan"].iter().any(|word| word.eq_ignore_ascii_case(bare))
     {

@@ -277,6 +277,15 @@ impl<'a> CsvFile<'a> {
         for (index, bytes) in record.iter().enumerate() {
             let column = match slots.get(index) {
                 Some(Slot::Fills(column)) => column,
+                Some(Slot::Unnamed) if record.len() == named && !bytes.trim_ascii().is_empty() => {
+                    let message = format!(
+                        "line {line} has a value in cell {}, which has no name in the header",
+                        index + 1
+                    );
+                    return Err(
+                        Failure::arguments(message).hint("name that column, or save the file without it")
+                    );
+                }
                 Some(Slot::Unnamed) | None if !bytes.trim_ascii().is_empty() => return Err(miscounted()),
                 _ => continue,
             };

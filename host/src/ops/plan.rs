@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use sqldock_plugin_api::{Capability, Cell, Name, Outcome, Rows, Sink, TableKind, TableQuery};
-use sqldock_policy::{Access, Approved, Form, Judged, Reached};
+use sqldock_policy::{Access, Approved, Effect, Form, Judged, Reach, Reached, Route, Verb};
 
 use super::transaction::Transaction;
 use crate::{
@@ -23,7 +23,7 @@ pub struct Plan<'s> {
     pub no_rollback: Option<String>,
     pub destructive: Option<&'static str>,
     cap: Option<u64>,
-    /// Measures what the statement's own count leaves out: cascades, and changes inside WITH.
+    /// Measures what the statement's own count leaves out: cascades, triggers, routines, and changes inside WITH.
     tally: Option<Approved<'static>>,
 }
 
@@ -38,25 +38,42 @@ pub struct Applied {
 impl<'s> Plan<'s> {
     pub fn new(link: &mut Link<'_>, database: &Database, judged: &'s Judged<'s>) -> Result<Self> {
         let approved = link.guard().approve(judged)?;
-        let reached = link.guard().reach(judged)?;
+        let reach = link.guard().reach(judged)?;
         let dialect = &database.policy.dialect;
-        let cap = database.max_affected_rows.filter(|_| judged.changes.iter().any(|change| change.capped));
+        let overwrites = |reached: &&Reached| reached.effect != Effect::Insert;
+        let capped = judged.changes.iter().any(|change| change.verb != Verb::Insert)
+            || (judged.command != "CALL"
+                && reach.tables.iter().filter(overwrites).any(|reached| reached.route == Route::Routine));
+        let cap = database.max_affected_rows.filter(|_| capped);
 
+        // Counting rows shows what was deleted or set to NULL, but no other change.
         let by_counting = dialect.changed_rows.is_none();
-        let measured: Vec<_> = reached.iter().filter(|reached| reached.deletes || !by_counting).collect();
+        let (measured, unseen): (Vec<_>, Vec<_>) = (reach.tables.iter().filter(overwrites))
+            .filter(|reached| reached.table.kind != TableKind::Virtual)
+            .filter(|reached| reached.table.kind != TableKind::View)
+            .partition(|reached| !by_counting || !matches!(reached.effect, Effect::Update(_)));
         let inside_with = judged.changes.len() > 1 || judged.command == "SELECT";
-        let needed = judged.changes.iter().any(|change| change.capped)
-            && (inside_with || measured.iter().any(|reached| reached.by_cascade));
+        let needed =
+            capped && (inside_with || measured.iter().any(|reached| is_beyond_count(reached, &reach)));
         let too_large = by_counting
             && measured.iter().any(|reached| reached.table.estimated_rows > Some(MAX_COUNTED_ROWS));
+        let moves_keys =
+            judged.command == "UPDATE" && unseen.iter().any(|reached| reached.route == Route::ForeignKey);
+        let unmeasured = ((needed && too_large).then_some("a cascade into tables too large to measure"))
+            .or(moves_keys.then_some("a change of key, whose cascade this engine cannot count"));
         let tables = measured.iter().flat_map(|reached| {
-            reached.table.descendants.iter().map(|child| &child.name).chain([&reached.table.name])
+            let nulled = match &reached.effect {
+                Effect::SetNull(columns) if by_counting => columns.first(),
+                _ => None,
+            };
+            let names =
+                reached.table.descendants.iter().map(|child| &child.name).chain([&reached.table.name]);
+            names.map(move |name| (name.clone(), nulled.cloned()))
         });
-        let tables: Vec<Name> = tables.cloned().collect::<BTreeSet<_>>().into_iter().collect();
+        let tables: Vec<_> = tables.collect::<BTreeSet<_>>().into_iter().collect();
         Ok(Self {
-            no_rollback: no_rollback(link, database, judged, &reached)?,
-            destructive: judged.destructive.or((needed && too_large && cap.is_some())
-                .then_some("a cascade into tables too large to measure")),
+            no_rollback: no_rollback(link, database, judged, &reach)?,
+            destructive: judged.destructive.or(reach.destructive).or(unmeasured.filter(|_| cap.is_some())),
             tally: (needed && !too_large && !tables.is_empty()).then(|| Approved::tally(dialect, &tables)),
             judged,
             approved,
@@ -72,7 +89,12 @@ impl<'s> Plan<'s> {
         params: &[Cell<'_>],
         sink: &mut dyn Sink,
     ) -> Result<Applied> {
-        if self.cap.is_some() && self.no_rollback.is_some() {
+        let verb = self.judged.changes.last().map(|change| change.verb);
+        let may_add = matches!(verb, Some(Verb::Upsert | Verb::Replace)) && self.judged.command != "UPDATE";
+        if self.cap.is_some()
+            && self.no_rollback.is_some()
+            && !(may_add && self.judged.lists_at_most(self.cap))
+        {
             self.check_cap(self.count_matches(transaction, database, params)?, 0)?;
         }
         let tally = |transaction: &mut Transaction<'_>| {
@@ -83,15 +105,27 @@ impl<'s> Plan<'s> {
         let measured = u64::try_from(tally(transaction)? - before).unwrap_or(0);
         // Engines count a query's rows, or a plan's lines, as if they were changed.
         outcome.affected_rows.take_if(|_| ["SELECT", "EXPLAIN", "SHOW"].contains(&self.judged.command));
+        // What the triggers of a view do in its place is not in every engine's count.
+        if outcome.affected_rows == Some(0) {
+            outcome.affected_rows = Some(measured);
+        }
         let own = outcome.affected_rows.unwrap_or(0);
-        self.check_cap(own, measured)?;
+        let overwritten = match verb {
+            Some(Verb::Insert) => 0,
+            _ if may_add && database.policy.dialect.overwrites_count_twice => own / 2,
+            _ => own,
+        };
+        self.check_cap(overwritten, measured)?;
         Ok(Applied { outcome, changed: own.max(measured) })
     }
 
     fn check_cap(&self, own: u64, measured: u64) -> Result<()> {
         let Some(cap) = self.cap.filter(|cap| own.max(measured) > *cap) else { return Ok(()) };
-        let through =
-            if own <= cap { ", counting what it changes through foreign keys, triggers or WITH" } else { "" };
+        let through = if own <= cap {
+            ", counting what it changes through foreign keys, triggers, routines or WITH"
+        } else {
+            ""
+        };
         let message = format!(
             "the statement changes {}{through}, and the limit is {cap}",
             counted(own.max(measured), "row")
@@ -120,6 +154,17 @@ impl<'s> Plan<'s> {
     }
 }
 
+/// Whether the statement's own count leaves this table's rows out.
+fn is_beyond_count(reached: &Reached, reach: &Reach) -> bool {
+    let is_named = |other: &Reached| other.route == Route::Named && other.table.name == reached.table.name;
+    match (reached.route, &reached.effect) {
+        (Route::Named | Route::View, _) => false,
+        // A trigger that stamps the row that fired it would make each row count twice.
+        (Route::Trigger, Effect::Update(_)) => !reach.tables.iter().any(is_named),
+        _ => true,
+    }
+}
+
 /// The one number that a query gives.
 pub fn number(transaction: &mut Transaction<'_>, query: &Approved<'_>, params: &[Cell<'_>]) -> Result<i64> {
     let mut rows = Rows::default();
@@ -134,10 +179,11 @@ fn no_rollback(
     link: &mut Link<'_>,
     database: &Database,
     judged: &Judged<'_>,
-    reached: &[Reached],
+    reach: &Reach,
 ) -> Result<Option<String>> {
+    let reached = &reach.tables;
     let all_undone = database.manifest()?.has(Capability::TransactionalDdl);
-    if judged.irreversible || judged.outside_transaction() {
+    if judged.irreversible || reach.irreversible || judged.outside_transaction() {
         return Ok(Some(format!("this {} can act outside a transaction", judged.command)));
     }
     if !all_undone && judged.needs == Access::Admin && !matches!(judged.form, Form::Plan(_)) {

@@ -136,11 +136,15 @@ fn apply(
         call.renew();
         // Planned only now, since it may use a table that an earlier statement has made.
         let sink: &mut dyn Sink = if index + 1 == parts.len() { &mut *sink } else { &mut Discard };
-        let applied = Plan::new(&mut transaction.link, database, part).and_then(|plan| match part.form {
+        let applied = Plan::new(&mut transaction.link, database, part).and_then(|own| match part.form {
+            _ if let Some(why) = own.destructive.filter(|_| plan.destructive.is_none()) => {
+                Err(Failure::refused("approval", format!("this statement is destructive: {why}"))
+                    .hint("send it on its own"))
+            }
             Form::Plan(_) if !part.changes.is_empty() => {
                 Err(Failure::arguments("the plan of a write cannot be part of a script"))
             }
-            _ => plan.apply(transaction, database, &[], sink),
+            _ => own.apply(transaction, database, &[], sink),
         });
         let applied = applied
             .map_err(|failure| failure.note("Statement", format!("{} of {}", index + 1, parts.len())))?;
@@ -183,7 +187,14 @@ pub fn preview(call: &Call, database: &Database, plan: &Plan<'_>, sets: &[Vec<Ce
         };
         findings.push(format!("{} has {rows}", found.table.name));
     }
-    let changes_rows = findings.is_empty() && statements().any(|statement| !statement.changes.is_empty());
+    if statements().any(Judged::cascades) {
+        findings.push("CASCADE also takes everything that depends on it, which is not counted".into());
+    }
+    let has_changes = statements().any(|statement| !statement.changes.is_empty());
+    let changes_rows = has_changes && findings.is_empty();
+    if has_changes && !changes_rows {
+        findings.push("the rows that its other statements change are not counted".into());
+    }
     if changes_rows && (plan.no_rollback.is_none() || judged.count_of_matches().is_some()) {
         let total = sets.iter().try_fold(0, |total, params| {
             call.renew();
@@ -196,6 +207,10 @@ pub fn preview(call: &Call, database: &Database, plan: &Plan<'_>, sets: &[Vec<Ce
         let undone = transaction.rollback();
         let total: u64 = total.map_err(|failure| with_outcome(failure, plan, undone))?;
         findings.push(format!("{} would change", counted(total, "row")));
+        findings.extend(
+            (!undone)
+                .then(|| "this preview changed a table that has no transactions, and that remains".into()),
+        );
     }
     transaction.rollback();
     findings.extend(plan.no_rollback.iter().map(|why| format!("it cannot be undone, since {why}")));

@@ -27,7 +27,8 @@ pub fn family(type_name: &str) -> Family {
         "decimal" | "float" | "double" => Family::Fraction,
         "date" => Family::Date,
         "datetime" | "timestamp" => Family::Timestamp,
-        "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "bit" => Family::Bytes,
+        "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => Family::Bytes,
+        "bit" => Family::Bits,
         _ => Family::Other,
     }
 }

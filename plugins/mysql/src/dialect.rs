@@ -52,6 +52,7 @@ pub fn dialect() -> Dialect {
         writing_functions: words("nextval setval"),
         setting_functions: words("last_insert_id"),
         safe_functions: words(SAFE_FUNCTIONS),
+overwrites_count_twice: true,
         fence: "LIMIT 18446744073709551615".into(),
         mask_last4: Some("CASE WHEN CHAR_LENGTH({}) > 4 THEN CONCAT('***', RIGHT({}, 4)) ELSE '***' END".into()),
         mask_email: Some(

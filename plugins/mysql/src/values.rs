@@ -113,7 +113,7 @@ pub fn engine_error(error: mysql_async::Error) -> Error {
     error.constraint = match server.code {
         1062 if server.message.contains("' for key '") => last_quoted('\''),
         3819 => last_quoted('\''),
-        1048 | 1364 => last_quoted('\'').map(|column| format!("NOT NULL: {column}")),
+        1048 | 1364 => server.message.split('\'').nth(1).map(|column| format!("NOT NULL: {column}")),
         1451 | 1452 | 4025 => server
             .message
             .split("CONSTRAINT `")

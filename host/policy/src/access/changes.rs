@@ -44,8 +44,8 @@ pub struct Change {
     pub verb: Verb,
     /// Its target and, if it has several, every table that may be one.
     pub tables: Vec<Name>,
-    /// Whether it is an UPDATE, DELETE or MERGE, which `max_affected_rows` limits.
-    pub capped: bool,
+    /// Whether it is an UPDATE or a DELETE, which reaches every row unless it is narrowed.
+    sweeps: bool,
     /// Whether a WHERE clause that names something narrows it.
     narrowed: bool,
     /// The token of its own INTO.
@@ -53,7 +53,7 @@ pub struct Change {
 }
 
 impl Change {
-    pub(super) fn at(tokens: &Tokens<'_>, at: usize) -> Self {
+    pub(crate) fn at(tokens: &Tokens<'_>, at: usize) -> Self {
         // A table may be named like a modifier, as in `UPDATE fail SET`.
         let first = (at + 1..)
             .find(|at| !tokens.is_any(*at, MODIFIERS) || tokens.is_any(at + 1, &["SET", "WHERE", "VALUES"]))
@@ -86,7 +86,7 @@ impl Change {
         };
         Self {
             verb,
-            capped: tokens.is_any(at, &["UPDATE", "DELETE", "MERGE"]),
+            sweeps: tokens.is_any(at, &["UPDATE", "DELETE"]),
             tables: starts
                 .into_iter()
                 .filter_map(|at| tokens.chain(at))
@@ -97,10 +97,9 @@ impl Change {
         }
     }
 
-    pub(super) fn destructive(&self) -> Option<&'static str> {
+    pub(crate) fn destructive(&self) -> Option<&'static str> {
         match self.verb {
-            _ if self.narrowed || !self.capped => None,
-            Verb::Merge => None,
+            _ if self.narrowed || !self.sweeps => None,
             Verb::Delete => Some("DELETE with no WHERE"),
             _ => Some("UPDATE with no WHERE"),
         }

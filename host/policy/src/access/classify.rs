@@ -77,19 +77,8 @@ const SESSION: &[&str] = &[
     "DETACH",
 ];
 const PLAN_OPTIONS: &[&str] = &["ANALYZE", "ANALYSE", "VERBOSE", "EXTENDED", "PARTITIONS", "QUERY PLAN"];
-/// `ALTER .. DROP` loses no data when one of these follows.
-const HARMLESS_DROPS: &[&str] = &[
-    "DEFAULT",
-    "NOT",
-    "CONSTRAINT",
-    "INDEX",
-    "KEY",
-    "PRIMARY",
-    "FOREIGN",
-    "CHECK",
-    "IDENTITY",
-    "EXPRESSION",
-];
+/// What `ALTER .. DROP` can remove without losing data. A column may have one of these names too.
+const HARMLESS_DROPS: &[&str] = &["NOT", "CONSTRAINT", "INDEX", "KEY", "PRIMARY", "FOREIGN", "CHECK"];
 
 pub struct Findings {
     pub need: Need,
@@ -286,8 +275,16 @@ fn pragma_only_reports(tokens: &Tokens<'_>, at: usize) -> bool {
 }
 
 fn destruction(tokens: &Tokens<'_>, at: usize) -> Option<&'static str> {
-    let loses_data =
-        |at| tokens.is(at, "TRUNCATE") || (tokens.is(at, "DROP") && !tokens.is_any(at + 1, HARMLESS_DROPS));
+    let harmless = |at: usize| {
+        let of_a_column = tokens.follows(at - 1, &["ALTER", "COLUMN"]);
+        let goes_on = at + 2 < tokens.len() && !tokens.is_any(at + 2, &[",", ";", "CASCADE", "RESTRICT"]);
+        of_a_column || tokens.is(at + 1, "DEFAULT") || (tokens.is_any(at + 1, HARMLESS_DROPS) && goes_on)
+    };
+    let loses_data = |at| tokens.is(at, "TRUNCATE") || (tokens.is(at, "DROP") && !harmless(at));
+    let inner_write =
+        |at| tokens.is_any(at, &["UPDATE", "DELETE", "MERGE"]) && tokens.follows(at, &["(", ")"]);
+    let runs_query = tokens.is(at, "COPY")
+        || tokens.level(at).take(5).any(|at| tokens.is(at, "TABLE")) && tokens.is(at, "CREATE");
     verb_in(tokens, at, &["DROP", "TRUNCATE"])
         .or((tokens.is(at, "ALTER") && tokens.level(at).any(loses_data))
             .then_some("dropping a column or a partition"))
@@ -297,5 +294,7 @@ fn destruction(tokens: &Tokens<'_>, at: usize) -> Option<&'static str> {
                 &["CREATE OR REPLACE TABLE", "CREATE OR REPLACE DATABASE", "CREATE OR REPLACE SCHEMA"],
             )
             .map(|_| "replacing a table or a schema"))
+        .or((runs_query && (at..tokens.len()).any(inner_write))
+            .then_some("a change to rows inside another statement"))
         .or(tokens.is(at, "DO").then_some("a DO block, which can do anything"))
 }

@@ -85,6 +85,21 @@ impl<'s> Judged<'s> {
         changes::emptied_tables(&self.tokens)
     }
 
+    /// Whether it is an INSERT or a REPLACE of listed rows, and lists no more than this.
+    pub fn lists_at_most(&self, rows: Option<u64>) -> bool {
+        let tokens = &self.tokens;
+        let listed =
+            tokens.level(0).filter(|at| tokens.is(*at, "(") && tokens.follows(*at, &[","])).count() + 1;
+        !(0..tokens.len()).any(|at| tokens.is_any(at, &["SELECT", "TABLE"])) && Some(listed as u64) <= rows
+    }
+
+    /// Whether it ends with CASCADE.
+    pub fn cascades(&self) -> bool {
+        (0..self.tokens.len())
+            .rfind(|at| !self.tokens.is(*at, ";"))
+            .is_some_and(|at| self.tokens.is(at, "CASCADE"))
+    }
+
     /// For a plain UPDATE or DELETE of one table: a query that counts the rows that it matches, and how
     /// many of the statement's parameters come before the query's own.
     pub fn count_of_matches(&self) -> Option<(String, usize)> {

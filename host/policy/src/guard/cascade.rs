@@ -1,86 +1,144 @@
-//! The tables that a write changes: its targets, and those that foreign keys carry it into.
+//! The tables that a write changes: its targets, and those that foreign keys, views, triggers and
+//! routines carry it into.
 
 use std::collections::HashSet;
 
-use sqldock_plugin_api::{Detail, Name, Table};
+use sqldock_plugin_api::{Detail, Name, Table, TableKind};
 
 use super::{Guard, Result};
 use crate::{
-    Denial, Judged, Rule, Verb,
+    Access, Change, Denial, Judged, Rule, Verb,
     names::loose,
     sql::{Kind, Tokens},
 };
 
+/// What a statement can do besides what its text says.
+#[derive(Default)]
+pub struct Reach {
+    pub tables: Vec<Reached>,
+    /// What makes a routine that it calls destructive, if anything does.
+    pub destructive: Option<&'static str>,
+    /// Whether a routine or trigger does something that no rollback undoes.
+    pub irreversible: bool,
+}
+
 /// A table that a write can change.
 pub struct Reached {
     pub table: Table,
-    /// Whether a foreign key leads there. If not, the statement names it.
-    pub by_cascade: bool,
-    /// Whether it can lose rows.
-    pub deletes: bool,
+    pub route: Route,
+    pub effect: Effect,
+}
+
+/// The last step on the way to a table.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Route {
+    Named,
+    View,
+    ForeignKey,
+    Trigger,
+    Routine,
 }
 
 /// What happens to a table's rows.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Effect {
+pub enum Effect {
+    Insert,
     Delete,
-    /// These columns change.
+    /// The columns with these loose names change.
     Update(Vec<String>),
+    /// These columns become NULL.
+    SetNull(Vec<String>),
+}
+
+impl Effect {
+    pub(super) fn event(&self) -> &'static str {
+        match self {
+            Self::Insert => "INSERT",
+            Self::Delete => "DELETE",
+            Self::Update(_) | Self::SetNull(_) => "UPDATE",
+        }
+    }
+
+    fn assigns(&self, column: &str) -> bool {
+        matches!(self, Self::Update(columns) | Self::SetNull(columns)
+            if columns.iter().any(|assigned| assigned == "*" || loose(assigned) == loose(column)))
+    }
+}
+
+/// A search for what a write reaches.
+#[derive(Default)]
+pub(super) struct Search {
+    pub found: Reach,
+    pub pending: Vec<(Name, Effect, Route)>,
+    pub bodies: HashSet<String>,
+}
+
+impl Search {
+    pub fn add(&mut self, tokens: &Tokens<'_>, change: &Change, name: &Name, route: Route) {
+        let update = || Effect::Update(assigned_columns(tokens));
+        let effects = match change.verb {
+            Verb::Insert => vec![Effect::Insert],
+            Verb::Upsert => vec![Effect::Insert, update()],
+            Verb::Update => vec![update()],
+            Verb::Delete => vec![Effect::Delete],
+            Verb::Replace | Verb::Merge => vec![Effect::Insert, update(), Effect::Delete],
+        };
+        self.pending.extend(effects.into_iter().map(|effect| (name.clone(), effect, route)));
+    }
 }
 
 impl Guard<'_> {
-    /// Every table that the statement's own changes can reach. Triggers are not followed.
-    pub fn reach(&mut self, judged: &Judged<'_>) -> Result<Vec<Reached>> {
-        let update = Effect::Update(assigned_columns(&judged.tokens));
-        let mut pending = Vec::new();
+    /// Everything that the statement can change. It is refused if that would get round a data rule.
+    pub fn reach(&mut self, judged: &Judged<'_>) -> Result<Reach> {
+        let mut search = Search::default();
         for change in &judged.changes {
-            let effects = match change.verb {
-                Verb::Insert => vec![Effect::Update(Vec::new())],
-                Verb::Upsert | Verb::Update => vec![update.clone()],
-                Verb::Delete => vec![Effect::Delete],
-                Verb::Replace | Verb::Merge => vec![update.clone(), Effect::Delete],
-            };
             for name in &change.tables {
                 let name = match self.policy.rules.is_empty() {
                     true => name.clone(),
                     false => self.resolve(name)?.map_or_else(|| name.clone(), |table| table.name.clone()),
                 };
-                pending.extend(effects.iter().map(|effect| (name.clone(), effect.clone(), false)));
+                search.add(&judged.tokens, change, &name, Route::Named);
             }
         }
-        let (mut seen, mut reached) = (HashSet::<(Name, Effect, bool)>::new(), Vec::new());
-        while let Some(step) = pending.pop() {
+        // A definition names routines without running them.
+        if judged.needs < Access::Admin || ["CALL", "SELECT"].contains(&judged.command) {
+            self.follow_calls(&judged.tokens, Route::Routine, &mut search)?;
+        }
+        let mut seen = HashSet::new();
+        while let Some(step) = search.pending.pop() {
             if !seen.insert(step.clone()) {
                 continue;
             }
-            let (name, effect, by_cascade) = step;
+            let (name, effect, route) = step;
             let Some(table) = self.fetch(&name, Detail::Full)? else { continue };
-            for key in &table.referenced_by {
-                let action = match &effect {
-                    Effect::Delete => key.on_delete.as_deref(),
-                    Effect::Update(columns) => key.on_update.as_deref().filter(|_| {
-                        key.referenced_columns.iter().any(|column| {
-                            columns.iter().any(|assigned| assigned == "*" || *assigned == loose(column))
-                        })
-                    }),
-                };
-                let next = match (action, &effect) {
-                    (None, _) => continue,
-                    (Some("CASCADE"), Effect::Delete) => Effect::Delete,
-                    _ => Effect::Update(key.columns.iter().map(|column| loose(column)).collect()),
-                };
-                pending.extend(key.other.clone().map(|child| (child, next, true)));
+            follow_keys(&table, &effect, &mut search);
+            let fired = self.follow_triggers(&table, &effect, &mut search)?;
+            if table.kind == TableKind::View && !fired {
+                self.follow_view(&table, &effect, &mut search);
             }
-            reached.push(Reached { table, by_cascade, deletes: effect == Effect::Delete });
+            search.found.tables.push(Reached { table, route, effect });
         }
-        Ok(reached)
+        if !self.policy.rules.is_empty() {
+            self.check_cascades(&search.found.tables)?;
+        }
+        Ok(search.found)
     }
 
-    pub(super) fn check_cascades(&mut self, judged: &Judged<'_>) -> Result<()> {
-        let reached = self.reach(judged)?;
-        let is_target =
-            |name: &Name| reached.iter().any(|other| !other.by_cascade && other.table.name == *name);
-        for child in reached.iter().filter(|child| child.by_cascade && !is_target(&child.table.name)) {
+    fn follow_view(&self, view: &Table, effect: &Effect, search: &mut Search) {
+        let definition = view.definition.as_deref().unwrap_or_default();
+        let Ok(tokens) = Tokens::new(definition, &self.policy.dialect) else { return };
+        let starts_relation = |at: usize| {
+            let before = (0..at).rfind(|at| !tokens.is(*at, "("));
+            before.is_some_and(|before| tokens.is_any(before, &["FROM", "JOIN", "ONLY"]))
+        };
+        let bases = tokens.chains().filter(|chain| starts_relation(chain.first));
+        search.pending.extend(bases.map(|base| (tokens.table_name(base), effect.clone(), Route::View)));
+    }
+
+    fn check_cascades(&mut self, reached: &[Reached]) -> Result<()> {
+        let by_key = |reached: &Reached| reached.route == Route::ForeignKey;
+        let is_target = |name: &Name| reached.iter().any(|other| !by_key(other) && other.table.name == *name);
+        for child in reached.iter().filter(|child| by_key(child) && !is_target(&child.table.name)) {
             let rule = match self.judge_relation(&child.table.clone().into()) {
                 Ok(verdict) if !verdict.needs_splice() => continue,
                 Ok(_) => Rule::HiddenColumns,
@@ -93,6 +151,25 @@ impl Guard<'_> {
                 .into());
         }
         Ok(())
+    }
+}
+
+fn follow_keys(table: &Table, effect: &Effect, search: &mut Search) {
+    for key in &table.referenced_by {
+        let action = match effect {
+            Effect::Delete => key.on_delete.as_deref(),
+            _ if key.referenced_columns.iter().any(|column| effect.assigns(column)) => {
+                key.on_update.as_deref()
+            }
+            _ => None,
+        };
+        let next = match (action, effect) {
+            (None, _) => continue,
+            (Some("CASCADE"), Effect::Delete) => Effect::Delete,
+            (Some("SET NULL"), _) => Effect::SetNull(key.columns.clone()),
+            _ => Effect::Update(key.columns.iter().map(|column| loose(column)).collect()),
+        };
+        search.pending.extend(key.other.clone().map(|child| (child, next, Route::ForeignKey)));
     }
 }
 

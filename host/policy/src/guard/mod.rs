@@ -13,6 +13,7 @@ mod scope;
 mod splice;
 mod strict;
 mod system;
+mod triggers;
 mod walk;
 
 use std::{
@@ -21,7 +22,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-pub use cascade::Reached;
+pub use cascade::{Effect, Reach, Reached, Route};
 pub use listing::RowFilter;
 pub use metadata::Redacted;
 use relations::Verdict;
@@ -116,7 +117,9 @@ impl<'g> Guard<'g> {
         if start > 0 {
             splice::check_plan(&judged.tokens, start, &walked)?;
         }
-        self.check_cascades(judged)?;
+        if !judged.changes.is_empty() {
+            self.reach(judged)?;
+        }
         let edits = self.splice(&judged.tokens, &walked)?;
         let approved = Approved::new(judged, &edits);
         splice::verify(self.policy, approved.sql(), start, &walked)?;

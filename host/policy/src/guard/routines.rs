@@ -174,6 +174,12 @@ impl Guard<'_> {
             return Err(Rule::DataRules.refuse("", "").into());
         }
         let mut walked = Walked::default();
+        // A trigger's head names its table without reading it.
+        if tokens.is_any(0, &["BEFORE", "AFTER", "INSTEAD"]) {
+            let head =
+                (0..tokens.len()).take_while(|at| !tokens.is_any(*at, &["FOR", "WHEN", "BEGIN", "EXECUTE"]));
+            walked.definitions.extend(head.filter(|at| tokens.follows(*at, &["ON"])));
+        }
         for chain in tokens.chains().filter(|chain| tokens.follows(chain.first, BEFORE_RELATIONS)) {
             let name = tokens.table_name(chain);
             let elsewhere =
@@ -188,12 +194,14 @@ impl Guard<'_> {
                             *at,
                             &[
                                 "WHERE", "JOIN", "ON", "ORDER", "GROUP", "LIMIT", "LEFT", "INNER", "INTO",
-                                "LOOP",
+                                "LOOP", "SET",
                             ],
                         )
                 });
+                let updated = tokens.follows(chain.first, &["UPDATE"])
+                    && !(0..tokens.len()).any(|at| tokens.is(at, "RETURNING"));
                 if verdict.needs_splice()
-                    && (!tokens.follows(chain.first, &["FROM", "JOIN"])
+                    && (!(updated || tokens.follows(chain.first, &["FROM", "JOIN"]))
                         || strict::body_reads_whole_rows(tokens, alias))
                 {
                     return Err(Rule::HiddenColumns.refuse("", "").into());

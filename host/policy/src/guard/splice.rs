@@ -173,7 +173,9 @@ fn masked(dialect: &Dialect, column: &Column, mask: Mask) -> String {
         Mask::Redact => None,
     };
     match (partial, column.family) {
-        (Some(template), family) if family != Family::Bytes => template.replace("{}", &value),
+        (Some(template), family) if !matches!(family, Family::Bytes | Family::Bits) => {
+            template.replace("{}", &value)
+        }
         (_, Family::Text) => "'***'".to_owned(),
         // A NULL of the column's own type, so that expressions over it still work.
         _ => format!("CASE WHEN 1 = 0 THEN {value} END"),

@@ -1,0 +1,121 @@
+//! Reads the triggers and routines that a write runs, for what they change and what they could expose.
+
+use sqldock_plugin_api::{Name, Table, TableKind, Trigger};
+
+use super::{
+    Guard, Result,
+    cascade::{Effect, Route, Search},
+};
+use crate::{Change, Denial, Rule, access::calls, sql::Tokens};
+
+impl Guard<'_> {
+    /// Follows the triggers that an effect fires, and says whether there are any.
+    pub(super) fn follow_triggers(
+        &mut self,
+        table: &Table,
+        effect: &Effect,
+        search: &mut Search,
+    ) -> Result<bool> {
+        let fires = |trigger: &&Trigger| trigger.events.iter().any(|event| event == effect.event());
+        let fired: Vec<_> = table.triggers.iter().filter(fires).collect();
+        for trigger in &fired {
+            // Two tables may share a routine, and each has its own guarded columns.
+            search.bodies.clear();
+            self.follow_body(&trigger.definition, &table.name.schema, Route::Trigger, search)?;
+            let rules = &self.policy.rules;
+            if rules.is_empty() || rules.trusts(&Name::new(&table.name.schema, &trigger.name)) {
+                continue;
+            }
+            match self.check_trigger(table, trigger, search) {
+                Err(Denial::Refused(inner)) => {
+                    let message = format!(
+                        "this change fires the trigger `{}`, which touches guarded data or cannot be judged",
+                        trigger.name
+                    );
+                    return Err(inner
+                        .rule
+                        .refuse(message, "the operator can list it under `trusted`")
+                        .into());
+                }
+                other => other?,
+            }
+        }
+        Ok(!fired.is_empty() && table.kind == TableKind::View)
+    }
+
+    fn check_trigger(&mut self, table: &Table, trigger: &Trigger, search: &Search) -> Result<()> {
+        let verdict = self.judge_relation(&table.clone().into())?;
+        for body in &search.bodies {
+            let tokens = Tokens::new(body, &self.policy.dialect)?;
+            let whole_row = |at| {
+                tokens.is_any(at, &["NEW", "OLD"])
+                    && !tokens.follows(at, &["RETURN"])
+                    && (!tokens.is(at + 1, ".") || tokens.is(at + 2, "*"))
+            };
+            if verdict.is_named_in(body, self) || (verdict.needs_splice() && (0..tokens.len()).any(whole_row))
+            {
+                return Err(Rule::HiddenColumns.refuse("", "").into());
+            }
+        }
+        self.check_body(&trigger.definition, std::slice::from_ref(&table.name.schema))
+    }
+
+    /// Follows the routines that some SQL may call.
+    pub(super) fn follow_calls(
+        &mut self,
+        tokens: &Tokens<'_>,
+        route: Route,
+        search: &mut Search,
+    ) -> Result<()> {
+        let called = calls(tokens)
+            .filter(|at| !tokens.follows(*at, &["INTO"]) && !tokens.is_any(*at, &["VALUES", "IN"]))
+            .chain(
+                tokens.chains().filter(|name| tokens.follows(name.first, &["CALL"])).map(|name| name.last),
+            );
+        let mut names: Vec<String> = called.map(|at| tokens.name(at).into()).collect();
+        names.sort();
+        names.dedup();
+        if names.is_empty() {
+            return Ok(());
+        }
+        for routine in self.catalog.routines(&names)? {
+            if let Some(body) = routine.body.filter(|_| !routine.pure) {
+                self.follow_body(&body, &routine.name.schema, route, search)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn follow_body(&mut self, body: &str, schema: &str, route: Route, search: &mut Search) -> Result<()> {
+        let policy = self.policy;
+        let fresh = search.bodies.insert(body.into());
+        let Some(tokens) = fresh.then(|| Tokens::new(body, &policy.dialect).ok()).flatten() else {
+            return Ok(());
+        };
+        search.found.irreversible |= calls(&tokens).any(|at| tokens.loose(at) == "setval");
+        for at in 0..tokens.len() {
+            let mut destroys =
+                tokens.is_any(at, &["TRUNCATE", "DROP"]) && !tokens.is_any(at + 1, &["(", ";", "TEMPORARY"]);
+            let writes = tokens.is_any(at, &["INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE"])
+                && !tokens.is_any(at + 1, &["(", "ON", "OF"])
+                && !tokens.follows(at, &["FOR", "KEY", "OR", "BEFORE", "AFTER", "OF", "ON"])
+                && tokens.phrase(at, "UPDATE SET").is_none();
+            if writes {
+                let last = tokens.level(at).take_while(|at| !tokens.is(*at, ";")).last().unwrap_or(at);
+                let statement = Tokens::new(tokens.source(at..tokens.after(last)), &policy.dialect)?;
+                let change = Change::at(&statement, 0);
+                destroys |= change.destructive().is_some();
+                for name in &change.tables {
+                    // An unqualified name may mean a table beside the trigger, or one on the search path.
+                    let beside = Name::new(schema, &name.name);
+                    let is_beside = name.schema.is_empty() && self.lookup(&beside)?.is_some();
+                    search.add(&statement, &change, if is_beside { &beside } else { name }, route);
+                }
+            }
+            if destroys && route == Route::Routine {
+                search.found.destructive = Some("a routine that drops, empties or rewrites a whole table");
+            }
+        }
+        self.follow_calls(&tokens, route, search)
+    }
+}
