@@ -200,25 +200,28 @@ fn list(cell: &str) -> Vec<String> {
     cell.split(SEPARATOR).filter(|item| !item.is_empty()).map(str::to_owned).collect()
 }
 
+/// An array of the schema, the name and any column. Subqueries for these would cost more to plan than to run.
+fn address(relation: &str, column: &str) -> String {
+    format!("(pg_identify_object_as_address('pg_class'::regclass, {relation}, {column})).object_names")
+}
+
 fn constraints_sql() -> String {
     let names = |table: &str, numbers: &str| {
-        format!(
-            "array_to_string(ARRAY(SELECT (SELECT attname FROM pg_attribute WHERE attrelid = k.{table} AND attnum = n) \
-             FROM unnest(k.{numbers}) n), chr(31))"
-        )
+        let name = address(table, "n");
+        format!("array_to_string(ARRAY(SELECT {name}[3] FROM unnest({numbers}) n), chr(31))")
     };
+    let other = address("CASE k.conrelid WHEN $1 THEN k.confrelid ELSE k.conrelid END", "0");
     // No index leads from a table to the keys that point at it, but one leads to their triggers.
     format!(
         "SELECT k.conname, k.contype, k.conrelid = $1, k.confrelid = $1, {}, {}, k.confdeltype, k.confupdtype, \
            pg_get_constraintdef(k.oid, true), \
-           (SELECT (SELECT nspname FROM pg_namespace WHERE oid = relnamespace) || chr(31) || relname FROM pg_class \
-            WHERE oid = CASE k.conrelid WHEN $1 THEN k.confrelid ELSE k.conrelid END) \
+           CASE k.contype WHEN 'f' THEN array_to_string({other}, chr(31)) END \
          FROM pg_constraint k \
          WHERE k.contype IN ('p', 'u', 'f', 'c', 'x') \
            AND (k.conrelid = $1 OR k.oid = ANY (ARRAY(SELECT tgconstraint FROM pg_trigger WHERE tgrelid = $1))) \
          ORDER BY k.contype <> 'p', k.conname",
-        names("conrelid", "conkey"),
-        names("confrelid", "confkey"),
+        names("k.conrelid", "k.conkey"),
+        names("k.confrelid", "k.confkey"),
     )
 }
 

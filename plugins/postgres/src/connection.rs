@@ -110,8 +110,9 @@ impl Session {
                 frontend::execute("", 0, &mut link.wire.outgoing)?;
             }
             link.wire.sync();
+            // The driver's own reads leave nothing in the session to discard.
             if alone {
-                link.queue_clean_up(true)?;
+                link.wire.script("ROLLBACK")?;
             }
             link.wire.send().await?;
             let mut results = EachResult::default();
