@@ -52,9 +52,17 @@ use_node() {
   PATH=$tools/node/bin:$PATH
 }
 
+# Chromium needs too many of the system's libraries to be unpacked beside the other tools.
+use_chromium() {
+  command -v chromium >/dev/null && return
+  ((EUID == 0)) || fail "this needs chromium on the PATH; on Debian: sudo apt-get install chromium"
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends chromium >/dev/null
+}
+
 use_python() {
   once python from_conda python python=3.12 pip shellcheck
-  once python-packages-1 "$tools/python/bin/pip" install -q --root-user-action=ignore mcp==2.4.1 ruff mypy
+  once python-packages-2 "$tools/python/bin/pip" install -q --root-user-action=ignore mcp==2.4.1 playwright ruff mypy
   PATH=$tools/python/bin:$PATH
 }
 

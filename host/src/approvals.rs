@@ -20,6 +20,7 @@ const MAX_PENDING: usize = 100;
 const KEPT_SECONDS: i64 = 24 * 3600;
 const FIELDS: &str = "SELECT id, principal, connection, tool, prompt, status, expires_at, fingerprint";
 
+#[derive(Clone)]
 pub struct Approvals {
     pub store: Arc<Store>,
     pub ttl: Duration,

@@ -7,11 +7,11 @@ use std::{
 
 use parking_lot::Mutex;
 use sqldock_plugin_api::{Capability, Error, ErrorKind, Manifest};
-use sqldock_policy::{Guard, Memory, Policy};
+use sqldock_policy::{Access, Guard, Memory, Policy};
 
 use crate::{
     call::Call,
-    config::{Approval, ConnectionConfig},
+    config::{Approval, ConnectionConfig, Role},
     failure::Result,
     pool::{Pool, Session},
 };
@@ -69,8 +69,30 @@ impl Database {
         }
     }
 
+    /// The same database, on the same pool, as a role may use it.
+    pub fn narrowed(&self, role: &Role, ceiling: Access) -> Self {
+        let mut policy = self.policy.clone();
+        policy.access = policy.access.min(role.access).min(ceiling);
+        policy.rules.add(&role.rules);
+        Self {
+            name: self.name.clone(),
+            engine: self.engine.clone(),
+            description: self.description.clone(),
+            place: self.place.clone(),
+            max_affected_rows: [self.max_affected_rows, role.max_affected_rows].into_iter().flatten().min(),
+            approval: self.approval.max(role.approval),
+            pool: self.pool.clone(),
+            memory: Mutex::default(),
+            policy,
+        }
+    }
+
     pub fn pool(&self) -> Result<&Arc<Pool>> {
         Ok(self.pool.as_ref().map_err(|why| Error::new(ErrorKind::Settings, why))?)
+    }
+
+    pub fn status(&self) -> &'static str {
+        self.pool.as_ref().map_or("no driver", |pool| pool.status())
     }
 
     pub fn manifest(&self) -> Result<&Manifest> {

@@ -15,6 +15,8 @@ use crate::{
     service::Service,
 };
 
+/// What each line of the SQL in a prompt starts with.
+pub const SQL_MARK: &str = "  | ";
 /// A batch's parameters are shown and sent up to this many sets.
 const PREVIEWED_SETS: usize = 50;
 
@@ -161,7 +163,7 @@ impl Gate<'_> {
                 .statement
                 .iter()
                 .flat_map(|statement| statement.sql().split('\n'))
-                .map(|line| format!("  | {}", line.trim_end_matches('\r'))),
+                .map(|line| format!("{SQL_MARK}{}", line.trim_end_matches('\r'))),
         );
         let (shown, all) = (previewed(action), action.params.len());
         let rest =

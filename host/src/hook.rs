@@ -1,37 +1,15 @@
 //! The operator's policy hook: a URL that is asked about each action that the built-in rules allow.
 
-use std::sync::{Arc, LazyLock};
-
 use serde::Deserialize;
 use serde_json::Value;
-use ureq::{
-    Agent,
-    tls::{RootCerts, TlsConfig},
-};
 
 use crate::{
     config::HookConfig,
     failure::{Failure, Result},
+    outbound::HTTP,
 };
 
 const MAX_ANSWER_BYTES: u64 = 64 << 10;
-
-/// It follows no redirect and uses no proxy, so a request goes only where the operator said.
-pub static HTTP: LazyLock<Agent> = LazyLock::new(|| {
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(provider)
-        .build();
-    Agent::config_builder()
-        .tls_config(tls)
-        .max_redirects(0)
-        .proxy(None)
-        .http_status_as_error(false)
-        .user_agent("sqldock")
-        .build()
-        .into()
-});
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]

@@ -3,6 +3,7 @@
 //! A call flows one way: `mcp` or `cli`, `service`, `tools`, `ops`, the policy crate, `pool`, a driver,
 //! and back through `render`. docs/architecture.md has the map and its invariants.
 
+mod activity;
 mod approvals;
 mod audit;
 mod call;
@@ -14,8 +15,10 @@ mod failure;
 mod files;
 mod gate;
 mod hook;
+mod http;
 mod mcp;
 mod ops;
+mod outbound;
 mod pool;
 mod render;
 mod service;

@@ -6,16 +6,18 @@ use std::{
 };
 
 use serde_json::{Map, Value};
+use sqldock_policy::Access;
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until, timeout},
 };
 
 use crate::{
+    activity,
     approvals::Approvals,
     audit::{Audit, Record},
     call::{Call, Progress, Stop},
-    config::{Batches, Budget, Config, Format, HookConfig},
+    config::{Batches, Budget, Config, Format, HookConfig, Role, Setting},
     database::Database,
     failure::{Failure, Result},
     files::Folder,
@@ -35,12 +37,15 @@ pub struct Service {
     pub budget: Budget,
     pub format: Format,
     pub tools: Vec<&'static Tool>,
-    pub audit: Audit,
+    pub audit: Arc<Audit>,
     pub hook: HookConfig,
     pub approvals: Approvals,
     pub batches: Batches,
     pub files: Option<Folder>,
     pub max_export_bytes: usize,
+    /// Where a person can approve, besides the terminal.
+    pub console: bool,
+    picked_tools: Option<Setting>,
     rule_checks: Vec<Once>,
 }
 
@@ -73,6 +78,8 @@ impl Service {
         }
         let mut service = Self {
             tools: Vec::new(),
+            console: config.http.serving && config.http.console_password.is_some(),
+            picked_tools: config.tools,
             hook: config.hook,
             approvals: Approvals {
                 store: Store::new(config.state, config.budget).into(),
@@ -82,38 +89,54 @@ impl Service {
             files: config.files_dir.as_deref().map(Folder::open).transpose()?,
             max_export_bytes: config.max_export_bytes,
             rule_checks: databases.iter().map(|_| Once::new()).collect(),
-            audit: Audit::open(config.audit_level, config.audit_file.as_deref())?,
+            audit: Audit::open(config.audit_level, config.audit_file.as_deref())?.into(),
             budget: config.budget,
             format: config.format,
             databases,
         };
-        service.tools = tools::offered(config.tools.as_ref(), &service)?;
+        service.tools = tools::offered(service.picked_tools.as_ref(), &service)?;
         if let Some(folder) = service.batches.log_dir.as_ref().filter(|_| service.writes()) {
             crate::ops::remove_old_logs(folder);
         }
         Ok(Arc::new(service))
     }
 
+    /// The service as a role has it, and with at most `ceiling`. It shares this one's pools.
+    pub fn narrowed(&self, role: &Role, ceiling: Access) -> std::result::Result<Arc<Self>, String> {
+        let seen = self
+            .databases
+            .iter()
+            .filter(|database| role.connections.as_ref().is_none_or(|names| names.contains(&database.name)));
+        let databases: Vec<_> = seen.map(|database| Arc::new(database.narrowed(role, ceiling))).collect();
+        // One role's export may hold what another must not import.
+        let files =
+            self.files.as_ref().map(|files| files.inner(if role.name.is_empty() { "." } else { &role.name }));
+        let mut service = Self {
+            rule_checks: databases.iter().map(|_| Once::new()).collect(),
+            databases,
+            budget: self.budget.min(role.budget),
+            tools: Vec::new(),
+            audit: self.audit.clone(),
+            hook: self.hook.clone(),
+            approvals: self.approvals.clone(),
+            batches: self.batches.clone(),
+            files: files.transpose()?,
+            picked_tools: self.picked_tools.clone(),
+            ..*self
+        };
+        service.tools = tools::offered(self.picked_tools.as_ref(), &service)?;
+        Ok(Arc::new(service))
+    }
+
     /// Whether any connection may write.
     pub fn writes(&self) -> bool {
-        self.databases.iter().any(|database| database.policy.access > sqldock_policy::Access::ReadOnly)
+        self.databases.iter().any(|database| database.policy.access > Access::ReadOnly)
     }
 
     /// Records a person's answer to a held command. With `owner`, only that caller's can be answered.
-    pub async fn decide(
-        self: &Arc<Self>,
-        id: String,
-        owner: Option<String>,
-        approved: bool,
-        by: String,
-    ) -> Result<()> {
-        let service = self.clone();
-        let decided = workers::spawn(move || {
-            let held = service.approvals.decide(&id, owner.as_deref(), approved, &by)?;
-            service.audit.decided(&held, approved, &by);
-            Ok(())
-        });
-        decided.await.unwrap_or_else(|| Err(Failure::host("the answer could not be recorded")))
+    pub fn decide(&self, id: &str, owner: Option<&str>, approved: bool, by: &str) -> Result<()> {
+        self.audit.decided(&self.approvals.decide(id, owner, approved, by)?, approved, by);
+        Ok(())
     }
 
     /// The connection of this name, or the default one.
@@ -157,6 +180,7 @@ impl Service {
         };
         let record = call.record();
         self.audit.finished(&record, call.started.elapsed(), result.as_ref().err());
+        activity::note(&record, call.started.elapsed(), result.as_ref().err(), self.audit.holds_sql());
         if let Some(name) = record.connection.as_deref().filter(|_| result.is_ok()) {
             self.check_rules_once(name);
         }
@@ -183,6 +207,14 @@ impl Service {
                 }
             }));
         });
+    }
+
+    /// Keeps closing the connections that have been idle for long. It never completes.
+    pub async fn keep_tidy(service: impl Fn() -> Arc<Self>) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(60)).await;
+            service().close_idle(false).await;
+        }
     }
 
     /// Closes connections that have been idle for long or, with `all`, every idle one.

@@ -23,6 +23,10 @@ const MIGRATIONS: &[&[&str]] = &[&[
      connection text NOT NULL, tool text NOT NULL, arguments text NOT NULL, prompt text NOT NULL, \
      status text NOT NULL, decided_by text, created_at bigint NOT NULL, expires_at bigint NOT NULL)",
     "CREATE INDEX sqldock_approvals_by_principal ON sqldock_approvals (principal, expires_at)",
+    "CREATE TABLE sqldock_secrets (hash text PRIMARY KEY, family text NOT NULL, data text NOT NULL, \
+     used bigint NOT NULL, expires_at bigint NOT NULL)",
+    "CREATE INDEX sqldock_secrets_by_family ON sqldock_secrets (family)",
+    "CREATE INDEX sqldock_secrets_by_expiry ON sqldock_secrets (expires_at)",
 ]];
 
 pub struct Store {

@@ -78,6 +78,18 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// Makes another set of rules hold as well.
+    pub fn add(&mut self, other: &Self) {
+        let Self { schemas, allow_tables, deny_tables, hidden_columns, masked_columns, trusted } =
+            other.clone();
+        self.schemas.extend(schemas);
+        self.allow_tables.extend(allow_tables);
+        self.deny_tables.extend(deny_tables);
+        self.hidden_columns.extend(hidden_columns);
+        self.masked_columns.extend(masked_columns);
+        self.trusted.extend(trusted);
+    }
+
     /// Each kind of rule that is in force, with its patterns.
     pub fn in_force(&self) -> Vec<(Rule, Vec<&Pattern>)> {
         let kinds = [

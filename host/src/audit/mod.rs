@@ -89,6 +89,11 @@ impl Audit {
         Ok(Self { level, file: path.filter(|_| level != AuditLevel::Off).map(open).transpose()? })
     }
 
+    /// Whether the operator lets SQL be kept.
+    pub fn holds_sql(&self) -> bool {
+        self.level == AuditLevel::Sql
+    }
+
     /// Records how a call ended.
     pub fn finished(&self, record: &Record, took: Duration, failure: Option<&Failure>) {
         let in_full = self.level == AuditLevel::Sql;

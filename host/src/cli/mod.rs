@@ -5,16 +5,21 @@ mod demo;
 mod plugins;
 mod terminal;
 
-use std::{fs::File, io::Write, path::PathBuf, process::ExitCode, sync::Arc};
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use clap::{Args, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::{
-    config::{Config, Environment, Setting, Sources},
+    config::{Config, Environment, HttpConfig, Setting, Sources},
     drivers::Drivers,
-    mcp,
+    http, mcp,
     render::printable,
     service::Service,
     workers,
@@ -28,6 +33,7 @@ const EXAMPLES: &str = "Examples:
   sqldock shop.db                               serve a SQLite file over stdio
   sqldock app=postgres://me@localhost/app       serve a database under the name `app`
   sqldock --config sqldock.toml                 serve the file's connections
+  MCP_BEARER_TOKEN=... sqldock shop.db --http   serve it on 127.0.0.1:8787
   sqldock query 'SELECT count(*) FROM orders' shop.db
   sqldock call table_describe '{\"table\": \"orders\"}' shop.db";
 
@@ -67,6 +73,12 @@ struct Options {
     /// read_only, read_write or admin, for connections that do not say
     #[arg(long, global = true, value_name = "LEVEL")]
     access: Option<String>,
+    /// Serve Streamable HTTP at /mcp instead of stdio [default address: 127.0.0.1:8787]
+    #[arg(long, global = true, value_name = "ADDR", num_args = 0..=1, default_missing_value = "")]
+    http: Option<String>,
+    /// With --http on loopback, ask for no credential
+    #[arg(long, global = true, requires = "http")]
+    no_auth: bool,
     /// The format of results: tsv or json
     #[arg(long, global = true)]
     format: Option<String>,
@@ -152,14 +164,15 @@ impl Start {
                 .filter_map(|(key, flag, value)| Some(Setting::new(key, value.as_deref()?, flag)))
                 .collect(),
         };
-        Config::load(&sources, &self.environment, &self.drivers)
+        let mut config = Config::load(&sources, &self.environment, &self.drivers)?;
+        config.http.apply_flags(options.http.as_deref(), options.no_auth)?;
+        Ok(config)
     }
 
-    fn service(&self, databases: Vec<String>) -> Result<Arc<Service>> {
+    fn warn_of_drivers(&self) {
         for file in self.drivers.passed_over.iter().filter(|file| file.faulty) {
             tracing::warn!("{} was passed over: {}", file.path.display(), file.reason);
         }
-        Service::new(self.config(databases)?)
     }
 
     /// Prints a command's result, or why it failed.
@@ -191,7 +204,15 @@ pub fn main() -> ExitCode {
     })
 }
 
-fn run(cli: Cli) -> Result<ExitCode> {
+fn run(mut cli: Cli) -> Result<ExitCode> {
+    // In `--http shop.db`, the flag has no address and has taken the database instead.
+    if let Some(taken) = cli.options.http.as_mut().filter(|value| {
+        !value.is_empty()
+            && HttpConfig::address(value).is_none()
+            && (value.contains("://") || Path::new(value).exists() || value.contains('='))
+    }) {
+        cli.databases.list.push(std::mem::take(taken));
+    }
     let stdout = crate::stdout::take().map_err(|error| format!("cannot use standard output: {error}"))?;
     let environment = Environment::load(cli.options.env_file.as_deref())?;
     start_logging(&environment)?;
@@ -221,10 +242,28 @@ fn run(cli: Cli) -> Result<ExitCode> {
     }
 }
 
-fn serve(start: Start, databases: Vec<String>) -> Result<ExitCode> {
-    let service = start.service(databases)?;
-    let served = workers::run(mcp::serve_stdio(service, start.stdout, interrupted()));
-    served.flatten().map(|()| ExitCode::SUCCESS).map_err(|error| format!("cannot serve: {error}"))
+fn serve(mut start: Start, databases: Vec<String>) -> Result<ExitCode> {
+    start.warn_of_drivers();
+    let config = start.config(databases.clone())?;
+    let served = if config.http.serving {
+        let named = [(&start.options.config, "SQLDOCK_CONFIG"), (&start.options.env_file, "DB_ENV_FILE")];
+        let files = named
+            .into_iter()
+            .filter_map(|(flag, variable)| {
+                flag.clone().or(start.environment.get(variable).map(PathBuf::from))
+            })
+            .collect();
+        let drivers = start.drivers.found.clone();
+        let reload = move || {
+            start.environment = Environment::load(start.options.env_file.as_deref())?;
+            start.config(databases.clone())
+        };
+        workers::run(http::serve(config, drivers, files, reload, interrupted()))
+    } else {
+        let serving = mcp::serve_stdio(Service::new(config)?, start.stdout, interrupted());
+        workers::run(async { serving.await.map_err(|error| format!("cannot serve: {error}")) })
+    };
+    served.map_err(|error| format!("cannot start: {error}"))?.map(|()| ExitCode::SUCCESS)
 }
 
 /// Completes when the process is asked to end, so that running statements can be stopped first.

@@ -9,18 +9,10 @@ pub fn list(start: &Start) -> Result<ExitCode> {
     let (drivers, mut lines) = (&start.drivers, Vec::new());
     for found in &drivers.found {
         let manifest = &found.driver.manifest;
-        let declared = manifest
-            .capabilities
-            .iter()
-            .filter_map(|capability| serde_json::to_value(capability).ok()?.as_str().map(str::to_owned));
-        let capabilities: Vec<_> = ["read".to_owned()].into_iter().chain(declared).collect();
         lines.push(format!("{} {}", manifest.name, manifest.version));
-        lines.push(format!(
-            "  path:         {}",
-            found.path.as_ref().map_or("(built in)".into(), |path| path.display().to_string())
-        ));
+        lines.push(format!("  path:         {}", found.place()));
         lines.push(format!("  schemes:      {}", manifest.schemes.join(", ")));
-        lines.push(format!("  capabilities: {}", capabilities.join(", ")));
+        lines.push(format!("  capabilities: {}", found.capabilities()));
     }
     if drivers.found.is_empty() {
         lines.push("No driver was found. Put a driver's library in one of the folders below, or name its folder with".into());

@@ -5,7 +5,10 @@ use std::process::ExitCode;
 use serde_json::{Map, Value};
 
 use super::{Result, Start, interrupted};
-use crate::{service::Request, workers};
+use crate::{
+    service::{Request, Service},
+    workers,
+};
 
 /// The argument itself or, for `-`, standard input.
 fn text_of(argument: &str) -> Result<String> {
@@ -58,7 +61,8 @@ fn run(
     arguments: Map<String, Value>,
     databases: Vec<String>,
 ) -> Result<ExitCode> {
-    let service = start.service(databases)?;
+    start.warn_of_drivers();
+    let service = Service::new(start.config(databases)?)?;
     let max_bytes = service.budget.max_result_bytes;
     let called = workers::run(async move {
         let result = service

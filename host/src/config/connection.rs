@@ -182,13 +182,7 @@ impl Draft {
             .or(self.engine_name())
             .unwrap_or_else(|| "database files".into());
         let access = self.access.or(common.access).unwrap_or_default();
-        let rules = &mut self.rules;
-        rules.schemas.extend(common.rules.schemas.iter().cloned());
-        rules.allow_tables.extend(common.rules.allow_tables.iter().cloned());
-        rules.deny_tables.extend(common.rules.deny_tables.iter().cloned());
-        rules.hidden_columns.extend(common.rules.hidden_columns.iter().cloned());
-        rules.masked_columns.extend(common.rules.masked_columns.iter().cloned());
-        rules.trusted.extend(common.rules.trusted.iter().cloned());
+        self.rules.add(&common.rules);
 
         let options = self.checked_options(driver.as_deref())?;
         let url = self.url.as_ref().ok_or_else(|| format!("the connection `{}` has no `url`", self.name))?;

@@ -5,6 +5,8 @@
 mod connection;
 mod environment;
 mod file;
+mod http;
+mod roles;
 mod setting;
 
 use std::{
@@ -16,6 +18,8 @@ pub use connection::ConnectionConfig;
 use connection::Draft;
 pub use environment::Environment;
 use etcetera::BaseStrategy;
+pub use http::{HttpConfig, Login};
+pub use roles::Role;
 pub use setting::Setting;
 use sqldock_policy::{Access, Pattern};
 
@@ -42,6 +46,7 @@ pub const KEYS: &[&str] = &[
     "result_format",
     "audit_log",
     "audit_file",
+    "roles",
     "max_affected_rows",
     "approval",
     "approval_ttl_seconds",
@@ -71,6 +76,30 @@ pub struct Budget {
     pub max_result_bytes: usize,
     pub max_cell_chars: usize,
     pub timeout: Duration,
+}
+
+impl Budget {
+    const KEYS: &[&str] = &["max_rows", "max_result_bytes", "max_cell_chars", "statement_timeout_ms"];
+
+    fn set(&mut self, setting: &Setting) -> Result<()> {
+        match setting.key.as_str() {
+            "max_rows" => self.max_rows = setting.number(1..=1_000_000)?,
+            "max_result_bytes" => self.max_result_bytes = setting.number(1_000..=50_000_000)?,
+            "max_cell_chars" => self.max_cell_chars = setting.number(16..=10_000_000)?,
+            _ => self.timeout = Duration::from_millis(setting.number(100..=3_600_000)? as u64),
+        }
+        Ok(())
+    }
+
+    /// The lower of each limit.
+    pub fn min(self, other: Self) -> Self {
+        Self {
+            max_rows: self.max_rows.min(other.max_rows),
+            max_result_bytes: self.max_result_bytes.min(other.max_result_bytes),
+            max_cell_chars: self.max_cell_chars.min(other.max_cell_chars),
+            timeout: self.timeout.min(other.timeout),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,10 +134,13 @@ pub struct Config {
     pub approval_ttl: Duration,
     /// Where held commands are kept.
     pub state: StateConfig,
+    pub http: HttpConfig,
+    /// In order: a caller has the first that lists it.
+    pub roles: Vec<Role>,
 }
 
 /// Which writes a person must approve.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Approval {
     Never,
     Destructive,
@@ -182,6 +214,8 @@ impl Config {
             hook: HookConfig { url: None, secret: None, timeout: Duration::from_secs(5) },
             approval_ttl: Duration::from_secs(300),
             state: StateConfig::default(),
+            http: HttpConfig::default(),
+            roles: Vec::new(),
         };
         let mut builder = Builder {
             drivers,
@@ -199,6 +233,7 @@ impl Config {
         }
         builder.read_environment(environment, &sources.databases)?;
         sources.flags.iter().try_for_each(|flag| builder.set(flag))?;
+        builder.config.http.read_environment(environment)?;
         builder.finish()
     }
 }
@@ -209,12 +244,6 @@ impl Builder<'_> {
         let config = &mut self.config;
         match setting.key.as_str() {
             "default_connection" => self.default_connection = Some(setting.clone()),
-            "max_rows" => config.budget.max_rows = setting.number(1..=1_000_000)?,
-            "max_result_bytes" => config.budget.max_result_bytes = setting.number(1_000..=50_000_000)?,
-            "max_cell_chars" => config.budget.max_cell_chars = setting.number(16..=10_000_000)?,
-            "statement_timeout_ms" => {
-                config.budget.timeout = Duration::from_millis(setting.number(100..=3_600_000)? as u64)
-            }
             "pool_max" => config.pool_max = setting.number(1..=500)?,
             "result_format" => {
                 config.format = setting.choice(&[("tsv", Format::Tsv), ("json", Format::Json)])?
@@ -229,6 +258,14 @@ impl Builder<'_> {
             }
             "audit_file" => config.audit_file = Some(setting.path()?),
             "tools" => config.tools = Some(setting.clone()),
+            "http" => setting.entries()?.iter().try_for_each(|setting| config.http.set(setting))?,
+            "tokens" => config.http.add_tokens(setting)?,
+            // Another source's role could come before the file's, and so drop its rules.
+            "roles" if !config.roles.is_empty() => {
+                return Err(setting.error("the file has roles already; put them all in one place"));
+            }
+            "roles" => config.roles = setting.entries()?.iter().map(Role::read).collect::<Result<_>>()?,
+            key if Budget::KEYS.contains(&key) => config.budget.set(setting)?,
             "batch_size" => config.batches.size = setting.number(1..=1_000_000)?,
             "log_dir" => config.batches.log_dir = Some(setting.path()?),
             "files_dir" => config.files_dir = Some(setting.path()?),
@@ -257,7 +294,7 @@ impl Builder<'_> {
             key => {
                 return Err(setting.error(&format!(
                     "unknown key; {}",
-                    advice(key, KEYS.iter().copied().chain(["connections"]))
+                    advice(key, KEYS.iter().copied().chain(["connections", "http", "tokens"]))
                 )));
             }
         }
@@ -296,6 +333,9 @@ impl Builder<'_> {
         }
         for draft in self.drafts {
             self.config.connections.push(draft.finish(&self.common, self.drivers)?);
+        }
+        for role in &self.config.roles {
+            role.check(&self.config.connections)?;
         }
         let default = data_dir()
             .map(|data| Setting::new("url", &data.join("state.db").to_string_lossy(), "the state store"));

@@ -11,10 +11,23 @@ use sqldock_plugin_api::abi::Imported;
 
 use crate::config::Environment;
 
+#[derive(Clone)]
 pub struct Found {
     pub driver: Arc<Imported>,
     /// None if it is linked in.
     pub path: Option<PathBuf>,
+}
+
+impl Found {
+    pub fn place(&self) -> String {
+        self.path.as_ref().map_or("(built in)".into(), |path| path.display().to_string())
+    }
+
+    pub fn capabilities(&self) -> String {
+        let name = |capability| serde_json::to_value(capability).ok()?.as_str().map(str::to_owned);
+        let declared = self.driver.manifest.capabilities.iter().filter_map(name);
+        ["read".to_owned()].into_iter().chain(declared).collect::<Vec<_>>().join(", ")
+    }
 }
 
 /// A file or folder that gave no driver.

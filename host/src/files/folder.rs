@@ -36,6 +36,16 @@ impl Folder {
         Ok(Self { path: path.to_owned(), dir })
     }
 
+    /// A folder inside this one, which is made if need be.
+    pub fn inner(&self, name: &str) -> std::result::Result<Self, String> {
+        let (path, dir) =
+            (self.path.join(name), self.dir.create_dir_all(name).and_then(|()| self.dir.open_dir(name)));
+        Ok(Self {
+            dir: dir.map_err(|error| format!("cannot use the files folder {}: {error}", path.display()))?,
+            path,
+        })
+    }
+
     /// An absolute path will do if it starts with the folder's.
     fn relative<'p>(&self, path: &'p str) -> &'p Path {
         let path = Path::new(path);

@@ -18,14 +18,17 @@ use crate::{
     call::Progress,
     failure::{Cause, Failure},
     service::{Request, Service},
-    tools,
+    tools, workers,
 };
 
 const PROGRESS_PAUSE: Duration = Duration::from_millis(200);
 
+#[derive(Clone)]
 pub struct Handler {
     pub service: Arc<Service>,
-    pub principal: &'static str,
+    pub principal: String,
+    /// Its caller's place in the queue, which is held until the call has ended.
+    pub _place: Option<Arc<tokio::sync::OwnedSemaphorePermit>>,
 }
 
 impl Handler {
@@ -68,13 +71,12 @@ impl Handler {
         approved: bool,
         context: &RequestContext<RoleServer>,
     ) -> Result<String, Failure> {
-        let principal = &request.principal;
-        // If it was decided elsewhere meanwhile, that decision stands.
-        let decided = self
-            .service
-            .decide(id.clone(), Some(principal.clone()), approved, format!("{principal} (elicitation)"))
-            .await;
-        decided.or_else(|failure| if approved { Ok(()) } else { Err(failure) })?;
+        let (service, held, principal) = (self.service.clone(), id.clone(), request.principal.clone());
+        // If it was decided elsewhere meanwhile, that decision stands, unless this one is a refusal.
+        let decided = workers::spawn(move || {
+            service.decide(&held, Some(&principal), approved, &format!("{principal} (elicitation)"))
+        });
+        decided.await.filter(|_| !approved).transpose()?;
         request.approval = Some(id);
         self.run(request, context).await
     }
@@ -108,7 +110,7 @@ impl ServerHandler for Handler {
         let way = asking::way(&context);
         let answer = asking::answer_in(&params).filter(|_| way == Way::ByResult);
         let request = Request {
-            principal: self.principal.into(),
+            principal: self.principal.clone(),
             tool: params.name.into(),
             arguments: params.arguments.unwrap_or_default(),
             ..Request::default()

@@ -4,5 +4,7 @@ mod asking;
 mod handler;
 mod pipes;
 mod stdio;
+mod streamable;
 
 pub use stdio::serve_stdio;
+pub use streamable::{answer_http, called_tool};

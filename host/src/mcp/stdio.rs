@@ -29,7 +29,6 @@ use crate::service::Service;
 const MAX_LINE_BYTES: usize = 16 << 20;
 /// A script may close its end right after writing, so quick calls are still answered.
 const CLOSING_GRACE: Duration = Duration::from_millis(50);
-const HOUSEKEEPING: Duration = Duration::from_secs(60);
 
 /// Serves one client until it goes, or `shutdown` completes.
 pub async fn serve_stdio(
@@ -47,7 +46,7 @@ pub async fn serve_stdio(
         writer,
         started: false,
     };
-    let handler = Handler { service: service.clone(), principal: "stdio" };
+    let handler = Handler { service: service.clone(), principal: "stdio".into(), _place: None };
     let serving = async {
         match handler.serve_with_ct(lines, stop.clone()).await {
             Ok(running) => drop(running.waiting().await),
@@ -62,16 +61,10 @@ pub async fn serve_stdio(
         stop.cancel();
         std::future::pending().await
     };
-    let tidying = async {
-        loop {
-            tokio::time::sleep(HOUSEKEEPING).await;
-            service.close_idle(false).await;
-        }
-    };
     tokio::select! {
         () = serving => {}
         () = watching => {}
-        () = tidying => {}
+        () = Service::keep_tidy(|| service.clone()) => {}
     }
     service.close_idle(true).await;
     Ok(())

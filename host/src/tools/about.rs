@@ -37,7 +37,7 @@ pub const CONNECTION_INFO: Tool = Tool {
 };
 
 /// Which kinds of data rule are in force. The patterns themselves would name what they hide.
-pub fn policy(database: &Database) -> Option<String> {
+pub fn rules_in_force(database: &Database) -> Option<String> {
     let kinds: Vec<_> = database
         .policy
         .rules
@@ -50,9 +50,9 @@ pub fn policy(database: &Database) -> Option<String> {
 
 fn list(context: &Context<'_>) -> Result<String> {
     let (databases, budget) = (&context.service.databases, context.call.budget);
-    let policies: Vec<_> = databases.iter().map(|database| policy(database)).collect();
+    let policies: Vec<_> = databases.iter().map(|database| rules_in_force(database)).collect();
     let rows = databases.iter().zip(&policies).map(|(database, policy)| {
-        let status = database.pool().map_or("no driver", |pool| pool.status());
+        let status = database.status();
         let [name, engine, access, status] =
             [&database.name, &database.engine, database.policy.access.name(), status].map(Cell::text);
         [name, engine, access, status, optional(policy), optional(&database.description)]
@@ -97,7 +97,7 @@ fn info(context: &Context<'_>) -> Result<String> {
         ("connection", Some(database.name.clone())),
         ("engine", Some(database.engine.clone())),
         ("access", Some(database.policy.access.name().to_owned())),
-        ("policy", policy(database)),
+        ("policy", rules_in_force(database)),
         (
             "enforcement",
             Some(format!("each statement is judged first; {}", database.manifest()?.enforcement)),

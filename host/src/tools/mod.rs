@@ -12,6 +12,7 @@ mod write;
 
 use std::sync::Arc;
 
+pub use about::rules_in_force;
 use arguments::{Argument, Arguments, Kind};
 pub use manual::instructions;
 use serde_json::{Map, Value};
@@ -134,8 +135,13 @@ impl Tool {
             .filter(|line| line.starts_with("Held because") || line.starts_with("Preview: "))
             .collect::<Vec<_>>()
             .join(" ");
+        let how = if service.console {
+            "have it approved in the console".into()
+        } else {
+            format!("run `sqldock approvals approve {id}`")
+        };
         let hint = format!(
-            "show the user the command, and ask them to run `sqldock approvals approve {id}` within {} s; then call approval_run with this id. Do not approve it yourself",
+            "show the user the command, and ask them to {how} within {} s; then call approval_run with this id. Do not approve it yourself",
             service.approvals.ttl.as_secs()
         );
         let message = format!("nothing has run, and {id} waits for a person");

@@ -3,6 +3,7 @@
 mod client;
 mod engine;
 mod proxy;
+mod web;
 
 use std::{
     path::{Path, PathBuf},
@@ -15,6 +16,7 @@ pub use engine::{Db, Engine};
 pub use proxy::Proxy;
 pub use serde_json::{Value, json};
 pub use tempfile::{TempDir, tempdir};
+pub use web::{Answer, Site, Web, encoded, fetch, free_port, mock};
 
 /// Makes a module of tests from a function that takes an engine: for all engines, or for those named.
 macro_rules! on_engines {

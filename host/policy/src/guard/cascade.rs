@@ -70,7 +70,8 @@ impl Effect {
 pub(super) struct Search {
     pub found: Reach,
     pub pending: Vec<(Name, Effect, Route)>,
-    pub bodies: HashSet<String>,
+    /// The bodies that have been read, each with its schema.
+    pub bodies: HashSet<(String, String)>,
 }
 
 impl Search {
@@ -102,7 +103,7 @@ impl Guard<'_> {
         }
         // A definition names routines without running them.
         if judged.needs < Access::Admin || ["CALL", "SELECT"].contains(&judged.command) {
-            self.follow_calls(&judged.tokens, Route::Routine, &mut search)?;
+            self.follow_calls(&judged.tokens, "", Route::Routine, &mut search)?;
         }
         let mut seen = HashSet::new();
         while let Some(step) = search.pending.pop() {

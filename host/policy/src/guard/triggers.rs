@@ -6,7 +6,7 @@ use super::{
     Guard, Result,
     cascade::{Effect, Route, Search},
 };
-use crate::{Change, Denial, Rule, access::calls, sql::Tokens};
+use crate::{Change, Denial, Rule, access::calls, names::loose, sql::Tokens};
 
 impl Guard<'_> {
     /// Follows the triggers that an effect fires, and says whether there are any.
@@ -45,7 +45,7 @@ impl Guard<'_> {
 
     fn check_trigger(&mut self, table: &Table, trigger: &Trigger, search: &Search) -> Result<()> {
         let verdict = self.judge_relation(&table.clone().into())?;
-        for body in &search.bodies {
+        for (_, body) in &search.bodies {
             let tokens = Tokens::new(body, &self.policy.dialect)?;
             let whole_row = |at| {
                 tokens.is_any(at, &["NEW", "OLD"])
@@ -60,10 +60,11 @@ impl Guard<'_> {
         self.check_body(&trigger.definition, std::slice::from_ref(&table.name.schema))
     }
 
-    /// Follows the routines that some SQL may call.
+    /// Follows the routines that some SQL may call. If the SQL is a body, `schema` is where that lives.
     pub(super) fn follow_calls(
         &mut self,
         tokens: &Tokens<'_>,
+        schema: &str,
         route: Route,
         search: &mut Search,
     ) -> Result<()> {
@@ -79,7 +80,11 @@ impl Guard<'_> {
             return Ok(());
         }
         for routine in self.catalog.routines(&names)? {
-            if let Some(body) = routine.body.filter(|_| !routine.pure) {
+            let home = loose(&routine.name.schema);
+            let in_reach = !routine.needs_schema
+                || loose(schema) == home
+                || (0..tokens.len()).any(|at| tokens.is(at + 1, ".") && tokens.loose(at) == home);
+            if let Some(body) = routine.body.filter(|_| in_reach && !routine.pure) {
                 self.follow_body(&body, &routine.name.schema, route, search)?;
             }
         }
@@ -88,7 +93,7 @@ impl Guard<'_> {
 
     fn follow_body(&mut self, body: &str, schema: &str, route: Route, search: &mut Search) -> Result<()> {
         let policy = self.policy;
-        let fresh = search.bodies.insert(body.into());
+        let fresh = search.bodies.insert((schema.into(), body.into()));
         let Some(tokens) = fresh.then(|| Tokens::new(body, &policy.dialect).ok()).flatten() else {
             return Ok(());
         };
@@ -116,6 +121,6 @@ impl Guard<'_> {
                 search.found.destructive = Some("a routine that drops, empties or rewrites a whole table");
             }
         }
-        self.follow_calls(&tokens, route, search)
+        self.follow_calls(&tokens, schema, route, search)
     }
 }
