@@ -47,6 +47,9 @@ enum Left {
     Unusable,
 }
 
+/// The server takes longer for each row of a longer INSERT.
+const CELLS_PER_INSERT: usize = 2_000;
+
 pub struct Session {
     // Declared first, so that the socket closes before its runtime goes.
     state: State,
@@ -355,20 +358,21 @@ impl Connection for Session {
     fn load(&mut self, load: &Load, cells: &[Cell<'_>]) -> Result<()> {
         let dialect = crate::dialect::dialect();
         let columns: Vec<_> = load.columns.iter().map(|column| dialect.quote(column)).collect();
-        let mut text = Vec::new();
-        text.extend(
-            format!("INSERT INTO {} ({}) VALUES ", dialect.quote_table(&load.table), columns.join(", "))
-                .bytes(),
-        );
-        for row in cells.chunks(columns.len().max(1)) {
-            for (index, cell) in row.iter().enumerate() {
-                text.push(if index == 0 { b'(' } else { b',' });
-                write_literal(cell, &mut text);
+        let head =
+            format!("INSERT INTO {} ({}) VALUES ", dialect.quote_table(&load.table), columns.join(", "));
+        let width = columns.len().max(1);
+        cells.chunks(CELLS_PER_INSERT.next_multiple_of(width)).try_for_each(|rows| {
+            let mut text = head.clone().into_bytes();
+            for row in rows.chunks(width) {
+                for (index, cell) in row.iter().enumerate() {
+                    text.push(if index == 0 { b'(' } else { b',' });
+                    write_literal(cell, &mut text);
+                }
+                text.extend(b"),");
             }
-            text.extend(b"),");
-        }
-        text.pop();
-        self.command(text).map(drop)
+            text.pop();
+            self.command(text).map(drop)
+        })
     }
 }
 
