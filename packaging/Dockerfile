@@ -1,7 +1,7 @@
 # From the repository's root:
 #   docker build -f packaging/Dockerfile --build-arg DRIVERS="postgres" -t sqldock .
 FROM rust:1.95-trixie AS build
-ARG DRIVERS="sqlite postgres mysql"
+ARG DRIVERS="sqlite postgres mysql bigquery"
 WORKDIR /source
 COPY . .
 RUN packaging/install /out/usr/local && mkdir /out/data

@@ -12,7 +12,7 @@ services:
       context: ..
       dockerfile: packaging/Dockerfile
       args:
-        DRIVERS: ${DRIVERS:-sqlite postgres mysql}
+        DRIVERS: ${DRIVERS:-sqlite postgres mysql bigquery}
     env_file: .env
     ports: ["127.0.0.1:8787:8787"]
     volumes: ["data:/data"]

@@ -136,3 +136,25 @@ start_mariadb() {
   await mariadb "${run[@]}" "$usr/bin/mariadb" --no-defaults -h 127.0.0.1 -P "$port" -u root -e 'DO 1'
   export SQLDOCK_TEST_MARIADB_URL=mysql://root@127.0.0.1:$port
 }
+
+# DuckDB would download its extensions at start-up, so they are put where it looks for them.
+install_bigquery() {
+  from_conda bigquery python=3.13 pip
+  "$tools/bigquery/bin/pip" install -q --root-user-action=ignore local-bigquery==0.3.2 sqlglot==30.41.0 \
+    duckdb{,-extension-{ducklake,spatial,icu}}==1.5.5
+  local extensions=$tools/bigquery/home/.duckdb/extensions/v1.5.5
+  extensions+=/$("$tools/bigquery/bin/python" -c 'import duckdb; print(duckdb.sql("PRAGMA platform").fetchone()[0])')
+  mkdir -p "$extensions"
+  find "$tools/bigquery/lib" -name '*.duckdb_extension' -exec cp {} "$extensions" \;
+}
+
+start_bigquery() {
+  once bigquery install_bigquery
+  local port
+  port=$(free_port)
+  launch bigquery KILL env -i HOME="$tools/bigquery/home" "$tools/bigquery/bin/local-bigquery" --host 127.0.0.1 \
+    --port "$port" --grpc-port 0 --project test-project --data-dir "$data/bigquery"
+  export SQLDOCK_TEST_BIGQUERY_URL=http://127.0.0.1:$port
+  await bigquery "$tools/bigquery/bin/python" -c 'import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1])' \
+    "$SQLDOCK_TEST_BIGQUERY_URL/bigquery/v2/projects/test-project/datasets"
+}

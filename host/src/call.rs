@@ -13,6 +13,7 @@ use crate::{
     config::Budget,
     failure::{Cause, Failure, Result},
     pool::Slot,
+    state::Store,
 };
 
 /// Why a call is being stopped.
@@ -49,6 +50,8 @@ pub struct Call {
     pub budget: Budget,
     /// Where progress goes, if anyone is listening.
     pub progress: Option<watch::Sender<Progress>>,
+    /// Where its caller's spending is counted, unless it is the host's own.
+    pub store: Option<Arc<Store>>,
     state: Mutex<State>,
     record: Mutex<Record>,
 }
@@ -57,7 +60,14 @@ impl Call {
     pub fn new(budget: Budget, record: Record) -> Self {
         let started = Instant::now();
         let state = State { deadline: started + budget.timeout, stop: None, hold: None, at_stake: None };
-        Self { started, budget, progress: None, state: Mutex::new(state), record: Mutex::new(record) }
+        Self {
+            started,
+            budget,
+            progress: None,
+            store: None,
+            state: Mutex::new(state),
+            record: Mutex::new(record),
+        }
     }
 
     pub fn record(&self) -> MutexGuard<'_, Record> {

@@ -36,11 +36,31 @@ pub struct Database {
 /// A session, and the policy that everything asked of it goes through.
 pub struct Link<'c> {
     pub session: Session<'c>,
-    policy: &'c Policy,
+    pub policy: &'c Policy,
     memory: Arc<Memory>,
 }
 
 impl Link<'_> {
+    /// An engine's message about a write can quote any column of the row, so under data rules only its code
+    /// and the constraint's name are given.
+    pub fn screened(&self, error: Error) -> Error {
+        if self.policy.rules.is_empty() || error.kind == ErrorKind::Cost {
+            return error;
+        }
+        let message = match (&error.constraint, error.kind) {
+            (Some(constraint), _) => format!("the constraint `{constraint}` failed"),
+            (None, ErrorKind::UnknownName) => "a table, column or function is unknown".into(),
+            (None, ErrorKind::Syntax) => "the statement does not parse".into(),
+            (None, ErrorKind::Connection) => "the connection was lost".into(),
+            (None, _) => "the statement failed".into(),
+        };
+        let mut screened = Error::new(error.kind, message)
+            .with_hint("the engine's own text is withheld under the data rules");
+        (screened.code, screened.position, screened.not_run) =
+            (error.code.clone(), error.position, error.not_run);
+        screened
+    }
+
     pub fn guard(&mut self) -> Guard<'_> {
         Guard::new(self.policy, &mut self.session, &self.memory)
     }
@@ -97,6 +117,10 @@ impl Database {
 
     pub fn manifest(&self) -> Result<&Manifest> {
         Ok(&self.pool()?.driver.manifest)
+    }
+
+    pub fn has(&self, capability: Capability) -> bool {
+        self.manifest().is_ok_and(|manifest| manifest.has(capability))
     }
 
     pub fn link<'c>(&'c self, call: &'c Call) -> Result<Link<'c>> {

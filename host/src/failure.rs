@@ -96,6 +96,7 @@ impl Failure {
             Cause::Refused(rule) => Some(rule),
             Cause::Held { .. } => Some("approval"),
             Cause::Driver(ErrorKind::ReadOnly, _) => Some("engine_read_only"),
+            Cause::Driver(ErrorKind::Cost, _) => Some("cost"),
             _ => None,
         }
     }
@@ -115,6 +116,7 @@ impl Failure {
                     ErrorKind::Settings => "Invalid connection settings",
                     ErrorKind::Connection => "Connection error",
                     ErrorKind::ReadOnly => "Refused by the engine's read-only mode",
+                    ErrorKind::Cost => "Refused by",
                     ErrorKind::Internal | ErrorKind::Unsupported => "Driver error",
                     _ => "Database error",
                 };

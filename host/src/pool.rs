@@ -10,8 +10,8 @@ use std::{
 
 use parking_lot::{Condvar, Mutex};
 use sqldock_plugin_api::{
-    Address, Cancel, Cell, Connection, Driver, Error, ErrorKind, Info, Load, Outcome, Routine, RunOptions,
-    Schema, Sink, Statement, Table, TableQuery, Target, abi::Imported,
+    Address, Cancel, Capability, Cell, Connection, Driver, Error, ErrorKind, Estimate, Info, Outcome,
+    Routine, RunOptions, Schema, Selection, Sink, Statement, Table, TableQuery, Target, abi::Imported,
 };
 use sqldock_policy::{Approved, Catalog};
 
@@ -146,7 +146,7 @@ impl Pool {
 pub struct Session<'c> {
     open: Option<Open>,
     slot: Arc<Slot>,
-    call: &'c Call,
+    pub call: &'c Call,
     /// Whether it sat in the pool, where it may have died unseen.
     pub reused: bool,
     broken: bool,
@@ -183,6 +183,26 @@ impl Session<'_> {
         })
     }
 
+    pub fn has(&self, capability: Capability) -> bool {
+        self.slot.pool.driver.manifest.has(capability)
+    }
+
+    pub fn estimate(&mut self, statement: &Approved<'_>, params: &[Cell<'_>]) -> DriverResult<Estimate> {
+        let statement = Statement { sql: statement.sql(), params, ..Statement::default() };
+        self.unless_stopped(|connection| connection.estimate(&statement))
+    }
+
+    /// Reads a table's first rows, in place of the query that was approved for them.
+    pub fn sample(
+        &mut self,
+        _query: &Approved<'_>,
+        of: &Selection,
+        limit: u64,
+        sink: &mut dyn Sink,
+    ) -> DriverResult<Outcome> {
+        self.unless_stopped(|connection| connection.sample(of, limit, sink))
+    }
+
     pub fn begin(&mut self) -> DriverResult<()> {
         self.unless_stopped(|connection| connection.begin())
     }
@@ -196,7 +216,7 @@ impl Session<'_> {
     }
 
     /// Loads rows in bulk, in place of the INSERT that was approved for them.
-    pub fn load(&mut self, _insert: &Approved<'_>, load: &Load, cells: &[Cell<'_>]) -> DriverResult<()> {
+    pub fn load(&mut self, _insert: &Approved<'_>, load: &Selection, cells: &[Cell<'_>]) -> DriverResult<()> {
         self.unless_stopped(|connection| connection.load(load, cells))
     }
 

@@ -162,7 +162,7 @@ impl Service {
             ..Record::default()
         };
         let mut call = Call::new(self.budget, record);
-        call.progress = request.progress;
+        (call.progress, call.store) = (request.progress, Some(self.approvals.store.clone()));
         let call = Arc::new(call);
         let result = match tool {
             Ok(tool) => {

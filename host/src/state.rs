@@ -27,6 +27,7 @@ const MIGRATIONS: &[&[&str]] = &[&[
      used bigint NOT NULL, expires_at bigint NOT NULL)",
     "CREATE INDEX sqldock_secrets_by_family ON sqldock_secrets (family)",
     "CREATE INDEX sqldock_secrets_by_expiry ON sqldock_secrets (expires_at)",
+    "CREATE TABLE sqldock_usage (principal text, day bigint, bytes bigint NOT NULL, PRIMARY KEY (principal, day))",
 ]];
 
 pub struct Store {

@@ -131,6 +131,9 @@ pub struct Table {
     /// Foreign keys that point at it. In each, `other` is the table that has the key.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub referenced_by: Vec<Constraint>,
+    /// Anything else worth knowing, by name, such as how it is partitioned. Columns are named as in SQL.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub facts: Vec<(String, String)>,
 }
 
 /// A relation that shares rows with another.
@@ -178,6 +181,16 @@ pub struct Column {
     /// Its comment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
+    /// The fields inside it at any depth, each named by its whole path, such as `address.city`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<Column>,
+}
+
+impl Column {
+    /// The column, and then its fields.
+    pub fn with_fields(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.fields)
+    }
 }
 
 /// The sort of values in a column, for masks and imports.

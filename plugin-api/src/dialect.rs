@@ -41,7 +41,8 @@ pub struct Dialect {
     pub field_calls: bool,
     /// The `admin_functions` that take several arguments, and so cannot be written as a field.
     pub never_fields: Vec<String>,
-    /// Built-in functions that read nothing but their arguments, the clock and harmless settings.
+    /// Built-in functions that read nothing but their arguments, the clock and harmless settings, each
+    /// with its namespace if it has one.
     /// Under data rules any other must be found by `Connection::routines`.
     pub safe_functions: Vec<String>,
     /// Built-in functions that tell of the table named by their first argument.
@@ -57,6 +58,10 @@ pub struct Dialect {
     pub changed_rows: Option<String>,
     /// Whether a row that an upsert or a `REPLACE` overwrites counts as two affected rows.
     pub overwrites_count_twice: bool,
+    /// Whether transactions lack `SAVEPOINT`.
+    pub no_savepoints: bool,
+    /// Whether `FROM t, t.items` reads the array `items` of each row of `t`.
+    pub field_joins: bool,
     /// Whether `ONLY t` reads a table without its descendants.
     pub only_tables: bool,
     /// Whether `x IN t` reads the table `t`.
@@ -83,6 +88,7 @@ impl Dialect {
     /// `name` as a quoted identifier.
     pub fn quote(&self, name: &str) -> String {
         match self.lexicon.backtick_names {
+            true if self.lexicon.triple_strings => format!("`{}`", escaped(name, '`')),
             true => format!("`{}`", name.replace('`', "``")),
             false => format!("\"{}\"", name.replace('"', "\"\"")),
         }
@@ -98,6 +104,9 @@ impl Dialect {
 
     /// `text` as a string literal.
     pub fn literal(&self, text: &str) -> String {
+        if self.lexicon.triple_strings {
+            return format!("'{}'", escaped(text, '\''));
+        }
         let text = text.replace('\'', "''");
         match self.lexicon.backslash_escapes {
             true => format!("'{}'", text.replace('\\', "\\\\")),
@@ -114,6 +123,19 @@ impl Dialect {
     }
 }
 
+/// Text for between quotes, where a backslash is the only escape and a line cannot be broken.
+fn escaped(text: &str, quote: char) -> String {
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            _ if c == quote || c == '\\' => out.extend(['\\', c]),
+            ..' ' => out += &format!("\\x{:02x}", u32::from(c)),
+            _ => out.push(c),
+        }
+    }
+    out
+}
+
 /// Where an engine's tokens differ from the standard's.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -124,7 +146,7 @@ pub struct Lexicon {
     pub escape_strings: bool,
     /// `$tag$..$tag$` is a string.
     pub dollar_strings: bool,
-    /// `'''..'''` and `r'..'` are strings.
+    /// `'''..'''` and `r'..'` are strings, and a quote is escaped only by a backslash.
     pub triple_strings: bool,
     /// `".."` is a string and not a name.
     pub double_quoted_strings: bool,
@@ -136,6 +158,9 @@ pub struct Lexicon {
     pub bracket_names: bool,
     /// `U&".."` is a name with escapes.
     pub unicode_names: bool,
+    /// A table's name is a path, all of which but the last part is its schema. It may stand in one pair
+    /// of quotes, and without them its first part may hold dashes.
+    pub path_names: bool,
     /// A name may start with a digit.
     pub digit_names: bool,
     /// Block comments nest.

@@ -1,8 +1,8 @@
 //! The traits that a driver implements.
 
 use crate::{
-    Cell, Error, Info, Load, Manifest, Outcome, Result, Routine, Schema, Sink, Statement, Table, TableQuery,
-    Target,
+    Cell, Error, Estimate, Info, Manifest, Outcome, Result, Routine, Schema, Selection, Sink, Statement,
+    Table, TableQuery, Target,
 };
 
 /// One engine. The host makes a single instance at start-up.
@@ -67,8 +67,20 @@ pub trait Connection: Send {
 
     /// Inserts rows by the engine's fastest path, inside a transaction. `cells` holds the rows end
     /// to end. Needed for [`Capability::BulkLoad`](crate::Capability::BulkLoad).
-    fn load(&mut self, _load: &Load, _cells: &[Cell<'_>]) -> Result<()> {
+    fn load(&mut self, _load: &Selection, _cells: &[Cell<'_>]) -> Result<()> {
         Err(Error::unsupported("bulk loading"))
+    }
+
+    /// Asks the engine about a statement without running it. With
+    /// [`Capability::Estimates`](crate::Capability::Estimates) the host calls this before each `run`.
+    fn estimate(&mut self, _statement: &Statement<'_>) -> Result<Estimate> {
+        Err(Error::unsupported("estimates"))
+    }
+
+    /// Gives a table's first `limit` rows more cheaply than a query would. Needed for
+    /// [`Capability::Sample`](crate::Capability::Sample).
+    fn sample(&mut self, _of: &Selection, _limit: u64, _sink: &mut dyn Sink) -> Result<Outcome> {
+        Err(Error::unsupported("samples"))
     }
 }
 

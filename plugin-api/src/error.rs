@@ -21,6 +21,8 @@ pub enum ErrorKind {
     Syntax,
     /// The statement was cancelled, or the engine's own time limit ended it.
     Interrupted,
+    /// The statement would cost more than the connection allows. The code names that setting.
+    Cost,
     /// The driver does not offer this.
     Unsupported,
     /// The driver is at fault. The host drops the connection.

@@ -20,6 +20,8 @@ pub struct Manifest {
     pub file_extensions: Vec<String>,
     /// The keys that it takes under a connection's `options`.
     pub options: Vec<String>,
+    /// If options alone can describe a connection: the URL for one that has none, with `{key}` for an option.
+    pub default_url: Option<String>,
     /// What it offers beyond reading.
     pub capabilities: Vec<Capability>,
     /// Whether schemas are separate databases, so that tools look only in the URL's unless told otherwise.
@@ -57,6 +59,14 @@ pub enum Capability {
     Scripts,
     /// [`Connection::load`](crate::Connection::load).
     BulkLoad,
+    /// [`Connection::estimate`](crate::Connection::estimate), for an engine that charges for each
+    /// statement. A dry run and a plan are then its estimate, and cost nothing.
+    Estimates,
+    /// [`Connection::sample`](crate::Connection::sample).
+    Sample,
+    /// Parameters by name. Each comes as a [`Cell::Json`](crate::Cell::Json) with `name`, `value` and
+    /// perhaps `type`.
+    NamedParams,
     /// A capability of a later revision.
     #[serde(other)]
     Unknown,

@@ -52,7 +52,7 @@ impl Sink for Rows {
             Cell::Bool(value) => Some(value.to_string()),
             Cell::Int(value) => Some(value.to_string()),
             Cell::Float(value) => Some(value.to_string()),
-            Cell::Number(bytes) | Cell::Text(bytes) | Cell::Bytes(bytes) => {
+            Cell::Number(bytes) | Cell::Text(bytes) | Cell::Bytes(bytes) | Cell::Json(bytes) => {
                 Some(String::from_utf8_lossy(bytes).into_owned())
             }
         };

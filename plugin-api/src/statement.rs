@@ -3,7 +3,7 @@
 use abi_stable::{StableAbi, std_types::RSlice};
 use serde::{Deserialize, Serialize};
 
-use crate::Name;
+use crate::{Column, Name};
 
 /// One borrowed value: a cell of a result, or a bound parameter.
 #[derive(Clone, Copy, Debug, PartialEq, StableAbi)]
@@ -24,6 +24,8 @@ pub enum Cell<'a> {
     Text(RSlice<'a, u8>),
     /// Bytes.
     Bytes(RSlice<'a, u8>),
+    /// A parameter that was given as a JSON array or object, in JSON. Most drivers bind it as text.
+    Json(RSlice<'a, u8>),
 }
 
 impl<'a> Cell<'a> {
@@ -100,14 +102,70 @@ pub struct Outcome {
     /// The key that an INSERT generated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub insert_id: Option<u64>,
+    /// The bytes that it read, on an engine that charges for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_processed: Option<u64>,
+    /// The bytes that are charged for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_billed: Option<u64>,
+    /// Further names and values for a reply in JSON, such as a job's id.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub facts: Vec<(String, String)>,
 }
 
-/// Where a bulk load goes.
+/// The least access under which the engine would run a statement.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Class {
+    /// It changes nothing.
+    Read,
+    /// It changes rows.
+    Write,
+    /// It changes the schema, or may do anything.
+    Admin,
+    /// The driver does not know its type, so it never runs.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// What the engine says of a statement that it has not run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Load {
+pub struct Estimate {
+    /// Its type, in the engine's words.
+    pub statement_type: String,
+    /// What that type needs.
+    pub class: Class,
+    /// The bytes that it would read at most, if the engine tells.
+    pub bytes: Option<u64>,
+    /// The connection's own limit on those.
+    pub max_bytes: Option<u64>,
+    /// The tables that it would read or change, behind any view.
+    pub tables: Vec<Name>,
+    /// Whether there may be more tables than those.
+    pub more_tables: bool,
+    /// The stored routines that it would run.
+    pub routines: Vec<Name>,
+    /// The columns of its result.
+    pub columns: Vec<Column>,
+}
+
+/// Some columns of a table, to be loaded or sampled.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Selection {
     /// The table, as the catalog names it.
     pub table: Name,
-    /// The columns that each row fills, in order.
+    /// The columns of each row, in order.
     pub columns: Vec<String>,
+}
+
+/// A number of bytes for a person, such as `1.5 GB`.
+pub fn bytes_in_words(bytes: u64) -> String {
+    let step = bytes.checked_ilog(1_000).unwrap_or(0);
+    match ["kB", "MB", "GB", "TB", "PB", "EB"].get((step as usize).wrapping_sub(1)) {
+        Some(unit) => format!("{:.1} {unit}", bytes as f64 / 1e3_f64.powi(step as i32)),
+        None => format!("{bytes} bytes"),
+    }
 }

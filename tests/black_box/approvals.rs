@@ -48,7 +48,7 @@ pub fn held_id(reply: Reply) -> String {
     text[text.find("apv_").unwrap()..][..20].to_owned()
 }
 
-on_engines!(a_person_approves_in_a_terminal_and_it_runs_once);
+on_engines!(a_person_approves_in_a_terminal_and_it_runs_once + bigquery);
 fn a_person_approves_in_a_terminal_and_it_runs_once(engine: Engine) {
     let desk = Desk::new(engine);
     let mut client = Client::start(&mut desk.command());

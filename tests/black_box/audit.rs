@@ -6,7 +6,7 @@ pub fn lines(log: &str) -> Vec<Value> {
     log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-on_engines!(each_call_has_a_line_with_nothing_of_its_text);
+on_engines!(each_call_has_a_line_with_nothing_of_its_text + bigquery);
 fn each_call_has_a_line_with_nothing_of_its_text(engine: Engine) {
     let mut client = engine.shop().serve(json!({}));
     client
@@ -41,7 +41,14 @@ fn each_call_has_a_line_with_nothing_of_its_text(engine: Engine) {
         (&lines[1]["ok"], &lines[1]["rule"], lines[1]["sql_sha256"].as_str().unwrap().len()),
         (&json!(false), &json!("access"), 64)
     );
-    assert_has!(lines[2]["error"], engine.pick("SQLITE_ERROR", "22P02", "1064"));
+    assert_has!(
+        lines[2]["error"],
+        engine.pick(
+            "SQLITE_ERROR",
+            "22P02",
+            if engine == Engine::Bigquery { "invalidQuery" } else { "1064" }
+        )
+    );
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn rows_are_cut_while_fetching(engine: Engine) {
     assert_eq!(client.call("sql_query", json!({"sql": flood(""), "max_rows": 9999})).rows().len(), 200);
 }
 
-on_engines!(bytes_and_cells_are_cut_and_marked);
+on_engines!(bytes_and_cells_are_cut_and_marked + bigquery);
 fn bytes_and_cells_are_cut_and_marked(engine: Engine) {
     let db = engine.db(TEN);
     let start = |format| {
@@ -53,11 +53,13 @@ fn bytes_and_cells_are_cut_and_marked(engine: Engine) {
     };
     let (mut tsv, mut in_json, long) =
         (start("tsv"), start("json"), format!("SELECT '{}' AS c", "é".repeat(50)));
-    let text = tsv.query(&flood("")).ok();
+    // BigQuery makes the whole result before it gives any.
+    let many = flood("").replace(if engine == Engine::Bigquery { ", ten t3," } else { "\0" }, " --");
+    let text = tsv.query(&many).ok();
     assert!(text.len() <= 1000);
     assert_has!(text, "truncated by max_result_bytes=1000");
     assert_has!(tsv.query(&long).ok(), format!("\n{}\\…+30 chars\n(1 row; 1 cell truncated", "é".repeat(20)));
-    let reply = in_json.query(&flood(""));
+    let reply = in_json.query(&many);
     assert!(reply.text.len() <= 1000);
     assert_eq!(reply.json()["truncated_by"], "bytes");
     assert_eq!(in_json.query(&long).json()["rows"][0][0], "é".repeat(20) + "…[+30 chars]");

@@ -34,7 +34,9 @@ impl Office {
     }
 
     fn take_items(&self) -> Vec<String> {
-        self.db.run("SELECT * FROM items ORDER BY id; DELETE FROM items")
+        let items = self.db.run("SELECT * FROM items ORDER BY id");
+        self.db.run("DELETE FROM items WHERE true");
+        items
     }
 
     fn files(&self) -> usize {
@@ -42,12 +44,17 @@ impl Office {
     }
 }
 
-on_engines!(export_then_import_gives_back_the_same_data);
+on_engines!(export_then_import_gives_back_the_same_data + bigquery);
 fn export_then_import_gives_back_the_same_data(engine: Engine) {
     let (bytes, time) = engine.pick(("blob", "datetime"), ("bytea", "timestamptz"), ("blob", "datetime(6)"));
     let columns = format!(
         "(id int, t text, b {bytes}, d decimal(30, 3), f double precision, at {time}, twice int GENERATED ALWAYS AS (id * 2) STORED)"
     );
+    let columns = if engine == Engine::Bigquery {
+        "(id INT64, t STRING, b BYTES, d NUMERIC, f FLOAT64, `at` TIMESTAMP)".into()
+    } else {
+        columns
+    };
     let mut office =
         Office::new(engine, &format!("CREATE TABLE a {columns}; CREATE TABLE items {columns}"), json!({}));
     let texts = [
@@ -73,7 +80,9 @@ fn export_then_import_gives_back_the_same_data(engine: Engine) {
     let sets: Vec<_> = (0..).zip(texts).map(|(id, text)| json!([id, text])).collect();
     office.client.call("sql_batch", json!({"sql": crate::writing::placed(engine, "INSERT INTO a (id, t) VALUES (?, ?)"), "params_list": sets})).ok();
     let (some, none) = engine.pick(("x'00ff'", "x''"), (r"'\x00ff'", r"'\x'"), ("x'00ff'", "x''"));
-    office.db.run(&format!("INSERT INTO a (id, b, d, f, at) VALUES (90, {some}, -1.234, 0.30000000000000004, '2024-02-29 23:59:59.999999'), (91, {none}, 12345678901.5, -1e300, NULL), (NULL, NULL, NULL, NULL, NULL)"));
+    let (some, none, at) =
+        if engine == Engine::Bigquery { ("FROM_HEX('00ff')", "b''", "`at`") } else { (some, none, "at") };
+    office.db.run(&format!("INSERT INTO a (id, b, d, f, {at}) VALUES (90, {some}, -1.234, 0.30000000000000004, '2024-02-29 23:59:59.999999'), (91, {none}, 12345678901.5, -1e300, NULL), (NULL, NULL, NULL, NULL, NULL)"));
     if engine == Engine::Sqlite {
         office.db.run("INSERT INTO a (id, b, d, f, at) VALUES (92, '42', 'not a number', 9e999, 1709251200), (93, 42, '', '1,5', '03/04/2026')");
     }
@@ -81,6 +90,7 @@ fn export_then_import_gives_back_the_same_data(engine: Engine) {
     assert_has!(csv, "\n4,'=1+1,", "\n5,-5,", "\n7,'@a,", ",-1.234,");
     office.import(&csv, json!({})).ok();
     let kinds = engine.pick(", typeof(b), typeof(d), typeof(f), typeof(at)", "", ", hex(b)");
+    let kinds = if engine == Engine::Bigquery { "" } else { kinds };
     let all = |table| office.db.run(&format!("SELECT x.*, t IS NULL{kinds} FROM {table} x ORDER BY id"));
     assert_eq!(all("items"), all("a"));
 
@@ -91,10 +101,13 @@ fn export_then_import_gives_back_the_same_data(engine: Engine) {
     assert_eq!(office.db.run("SELECT length(t) FROM items ORDER BY 1"), ["0", "1"]);
     let lines =
         office.export(json!({"sql": "SELECT id, b AS id, t FROM a WHERE id = 90", "path": "deep/a.jsonl"}));
-    assert_eq!(lines, "{\"id\":90,\"id_2\":\"\\\\x00ff\",\"t\":null}\n");
+    assert_eq!(
+        lines.replace(if engine == Engine::Bigquery { "id_1" } else { "id_2" }, "id_2"),
+        "{\"id\":90,\"id_2\":\"\\\\x00ff\",\"t\":null}\n"
+    );
 }
 
-on_engines!(files_as_people_save_them_give_the_same_rows);
+on_engines!(files_as_people_save_them_give_the_same_rows + bigquery);
 fn files_as_people_save_them_give_the_same_rows(engine: Engine) {
     let mut office = Office::new(engine, ITEMS, json!({}));
     let clean = "id,full_name,price,due,paid\n1,Zoë,1234.5,2026-04-03,true\n2,\"B, b\",1.125,2026-04-23,false\n3,C,,,\n";

@@ -10,6 +10,8 @@ mod harness;
 mod approvals;
 mod audit;
 mod batches;
+mod bigquery;
+mod bigquery_api;
 mod budgets;
 mod cases;
 mod clients;

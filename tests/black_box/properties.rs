@@ -20,8 +20,9 @@ fn database(engine: Engine, secrets: Option<&mut Rng>) -> Db {
         "CREATE TABLE cards (id int, pin text); INSERT INTO cards VALUES (1, {}); CREATE VIEW pins AS SELECT id, pin AS name FROM people;",
         words[11]
     );
+    let generated = ", pin_twice varchar(20) GENERATED ALWAYS AS (replace(pin, 'a', 'aa')) STORED";
     engine.db(&(schema(
-        ", pin varchar(9), pin_twice varchar(20) GENERATED ALWAYS AS (replace(pin, 'a', 'aa')) STORED",
+        &(", pin varchar(9)".to_owned() + if engine == Engine::Bigquery { "" } else { generated }),
         ", pin",
         |id| words[id].clone(),
         |id| format!(", {}", words[id + 5]),
@@ -158,14 +159,16 @@ fn sorted(mut lines: Vec<String>) -> Vec<String> {
     lines
 }
 
-on_engines!(replies_depend_on_no_guarded_value_and_match_a_copy_without_them);
+on_engines!(replies_depend_on_no_guarded_value_and_match_a_copy_without_them + bigquery);
 fn replies_depend_on_no_guarded_value_and_match_a_copy_without_them(engine: Engine) {
     let mut random = seeded();
     let rules = json!({"hidden_columns": ["people.pin"], "masked_columns": {"phone": "redact"}, "deny_tables": ["cards"]});
     let twins = [(); 2].map(|()| database(engine, Some(&mut random)));
     let (mut clients, copy) = (twins.each_ref().map(|db| db.serve(rules.clone())), database(engine, None));
     let (mut queries, mut answered) = (Queries { random: &mut random, engine, aliases: 0 }, 0);
-    for _ in 0..400 {
+    // The emulator takes a tenth of a second for each statement.
+    let rounds = if engine == Engine::Bigquery { 40 } else { 400 };
+    for _ in 0..rounds {
         let sql = queries.query();
         let [first, second] = clients.each_mut().map(|client| client.query(&sql));
         let lines = |reply: &Reply, db: &Db| {
@@ -179,7 +182,7 @@ fn replies_depend_on_no_guarded_value_and_match_a_copy_without_them(engine: Engi
             assert!(copy.try_run(&sql).is_err(), "{sql}\n{}", first.text);
         }
     }
-    assert!(answered > 80, "only {answered} queries were answered");
+    assert!(answered > rounds / 5, "only {answered} queries were answered");
 }
 
 /// Pieces that open and close strings and comments in one dialect or another, and writes to hide behind them.

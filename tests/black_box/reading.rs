@@ -2,19 +2,27 @@
 
 use crate::harness::*;
 
-on_engines!(json_keeps_every_digit_and_column);
+on_engines!(json_keeps_every_digit_and_column + bigquery);
 fn json_keeps_every_digit_and_column(engine: Engine) {
     let mut client = Client::start(engine.shop().command(json!({})).env("DB_RESULT_FORMAT", "json"));
     let result =
         client.query("SELECT id, i8 AS id, bin, NULL AS nothing_here FROM kinds WHERE id = 1").json();
     assert_eq!(result["rows"], json!([[1, "9223372036854775807", "\\x00ff10de", null]]));
-    assert_eq!((&result["columns"][0]["name"], &result["columns"][1]["name"]), (&json!("id"), &json!("id")));
-    assert_eq!(result["columns"][0]["type"], engine.pick("INTEGER", "int4", "int"));
+    // BigQuery itself renames the second.
+    let second = if engine == Engine::Bigquery { "id_1" } else { "id" };
+    assert_eq!(
+        (&result["columns"][0]["name"], &result["columns"][1]["name"]),
+        (&json!("id"), &json!(second))
+    );
+    assert_eq!(
+        result["columns"][0]["type"],
+        if engine == Engine::Bigquery { "INT64" } else { engine.pick("INTEGER", "int4", "int") }
+    );
     assert_eq!(
         (&result["connection"], &result["row_count"], &result["truncated"], &result["statement_class"]),
         (&json!("db"), &json!(1), &json!(false), &json!("read"))
     );
-    if engine != Engine::Sqlite {
+    if ![Engine::Sqlite, Engine::Bigquery].contains(&engine) {
         let double = engine.pick("", "2.5::float8", "2.5e0");
         assert_eq!(
             client.query(&format!("SELECT CAST(4.5 AS DECIMAL(6, 2)), {double}")).json()["rows"],
@@ -26,7 +34,7 @@ fn json_keeps_every_digit_and_column(engine: Engine) {
     }
 }
 
-on_engines!(parameters_stay_values);
+on_engines!(parameters_stay_values + bigquery);
 fn parameters_stay_values(engine: Engine) {
     let mut client = engine.shop().serve(json!({}));
     let mark = engine.pick("?", "$1", "?");
@@ -101,7 +109,7 @@ fn a_databases_own_settings_change_neither_tokens_nor_values(engine: Engine) {
     assert_eq!(rows, ["\\\\\t, pg_advisory_lock(1) --\t0.30000000000000004\t\\x00"]);
 }
 
-on_engines!(every_tool_that_takes_sql_refuses_a_write);
+on_engines!(every_tool_that_takes_sql_refuses_a_write + bigquery);
 fn every_tool_that_takes_sql_refuses_a_write(engine: Engine) {
     let mut client = engine.shop().serve(json!({}));
     for tool in ["sql_query", "sql_explain"] {

@@ -4,7 +4,7 @@ use std::{borrow::Cow, ops::Range};
 
 use sqldock_plugin_api::{Dialect, Name};
 
-use crate::{Judged, RowFilter};
+use crate::{Access, Judged, RowFilter};
 
 /// A replacement for a run of tokens. An empty run inserts before its place.
 #[derive(Clone, Debug)]
@@ -17,7 +17,8 @@ pub(crate) struct Edit {
 #[derive(Debug)]
 pub struct Approved<'s> {
     sql: Cow<'s, str>,
-    original: &'s str,
+    pub(crate) original: &'s str,
+    pub(crate) needs: Access,
     /// Each run of the caller's text that was replaced, and where its replacement is.
     shifts: Vec<(Range<usize>, Range<usize>)>,
     row_filter: Option<RowFilter>,
@@ -55,7 +56,7 @@ impl<'s> Approved<'s> {
             }
             sql = (text + tokens.sql.get(copied..whole.end).unwrap_or_default()).into();
         }
-        Self { sql, original: tokens.sql, shifts, row_filter: None }
+        Self { sql, original: tokens.sql, needs: judged.needs, shifts, row_filter: None }
     }
 
     pub(crate) fn filtered(self, row_filter: Option<RowFilter>) -> Self {
@@ -63,7 +64,7 @@ impl<'s> Approved<'s> {
     }
 
     fn own(sql: String) -> Self {
-        Self { sql: sql.into(), original: "", shifts: Vec::new(), row_filter: None }
+        Self { sql: sql.into(), original: "", needs: Access::ReadWrite, shifts: Vec::new(), row_filter: None }
     }
 
     pub fn savepoint(step: Savepoint) -> Self {

@@ -41,7 +41,9 @@ impl Policy {
     pub fn readings(&self, table: &str, schema: Option<&str>) -> Vec<Name> {
         let given = schema.unwrap_or_default();
         let mut readings = vec![Name::new(given, table)];
-        if let Some((schema, name)) = table.split_once('.') {
+        let split =
+            if self.dialect.lexicon.path_names { table.rsplit_once('.') } else { table.split_once('.') };
+        if let Some((schema, name)) = split {
             readings.insert(0, Name::new(schema, name));
         }
         if let Ok(tokens) = sql::Tokens::new(table, &self.dialect)

@@ -1,6 +1,6 @@
 //! The data rules as an operator writes them.
 
-use sqldock_plugin_api::Name;
+use sqldock_plugin_api::{Column, Name};
 
 use crate::{
     Rule,
@@ -47,8 +47,17 @@ impl Pattern {
         self.fits(&[&table.schema, &table.name])
     }
 
-    pub(crate) fn fits_column(&self, table: &Name, column: &str) -> bool {
-        self.fits(&[&table.schema, &table.name, column])
+    /// A rule on a field holds for the whole column that has it.
+    pub(crate) fn fits_column(&self, table: &Name, column: &Column) -> bool {
+        let fits_field = |field: &Column| {
+            self.fits(
+                &[table.schema.as_str(), &table.name]
+                    .into_iter()
+                    .chain(field.name.split('.'))
+                    .collect::<Vec<_>>(),
+            )
+        };
+        self.fits(&[&table.schema, &table.name, &column.name]) || column.fields.iter().any(fits_field)
     }
 }
 

@@ -40,6 +40,8 @@ pub struct Record {
     pub truncated: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dry_run: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_processed: Option<u64>,
     /// The id of the held command that it made or used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,

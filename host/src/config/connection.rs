@@ -122,6 +122,15 @@ pub fn place(url: &Setting) -> Result<String> {
     Ok(format!("{}/{}", parts.join(","), address.database.unwrap_or_default()))
 }
 
+/// A driver's default URL, with these options in it.
+fn filled(template: &str, options: &BTreeMap<String, String>) -> String {
+    let part = |(index, text): (usize, &str)| match index % 2 {
+        0 => text.to_owned(),
+        _ => utf8_percent_encode(options.get(text).map_or("", String::as_str), RESERVED_IN_PATH).to_string(),
+    };
+    template.split(['{', '}']).enumerate().map(part).collect()
+}
+
 fn snake_case(key: &str) -> String {
     key.chars()
         .flat_map(|c| c.is_ascii_uppercase().then_some('_').into_iter().chain([c.to_ascii_lowercase()]))
@@ -138,7 +147,7 @@ impl Draft {
             "engine" | "type" => self.engine = Some(setting.clone()),
             "description" => self.description = Some(setting.text()?),
             "access" => self.access = Some(access(setting)?),
-            "schemas" => rules.schemas.extend(unless_empty(patterns(setting)?)),
+            "schemas" | "datasets" => rules.schemas.extend(unless_empty(patterns(setting)?)),
             "allow_tables" => rules.allow_tables.extend(unless_empty(patterns(setting)?)),
             "deny_tables" => rules.deny_tables.extend(patterns(setting)?),
             "hidden_columns" => rules.hidden_columns.extend(patterns(setting)?),
@@ -169,6 +178,11 @@ impl Draft {
         }
     }
 
+    /// Whether it cannot be used until another source gives its URL.
+    pub fn awaits_url(&self, drivers: &Drivers) -> bool {
+        self.url.is_none() && self.driver(drivers).is_none_or(|driver| driver.manifest.default_url.is_none())
+    }
+
     fn engine_name(&self) -> Option<String> {
         let stated = self.engine.as_ref().and_then(|engine| engine.text().ok());
         stated.map(|engine| engine.to_lowercase()).or_else(|| scheme(&self.url.as_ref()?.text().ok()?))
@@ -185,6 +199,12 @@ impl Draft {
         self.rules.add(&common.rules);
 
         let options = self.checked_options(driver.as_deref())?;
+        let default = match &driver {
+            Some(driver) => driver.manifest.default_url.as_deref().map(|template| filled(template, &options)),
+            // Its missing driver is the fault to report, and only when it is used.
+            None => self.engine.as_ref().map(|_| format!("{engine}://")),
+        };
+        self.url = self.url.take().or(default.map(|url| Setting::new("url", &url, &self.name)));
         let url = self.url.as_ref().ok_or_else(|| format!("the connection `{}` has no `url`", self.name))?;
         let mut text = url.text()?;
         match driver.as_ref().map(|driver| &driver.manifest) {
@@ -261,7 +281,7 @@ impl Draft {
                     drop(options.insert(key.to_owned(), option.text()?))
                 }
                 // With no driver there is no telling, and the connection cannot be used anyway.
-                (_, None) if self.url.is_some() => {}
+                (_, None) if self.url.is_some() || self.engine.is_some() => {}
                 (key, declared) => {
                     return Err(option.error(&format!(
                         "unknown key; {}",

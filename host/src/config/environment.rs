@@ -7,7 +7,7 @@ use super::{Builder, KEYS, Result, Setting, connection, file::read_text};
 /// What may follow a prefix such as `DATABASE_`, besides a driver's options.
 const SHORTHAND_KEYS: &[&str] = &["url", "access", "hyperdrive"];
 const RULE_KEYS: &[&str] =
-    &["schemas", "allow_tables", "deny_tables", "hidden_columns", "masked_columns", "trusted"];
+    &["schemas", "datasets", "allow_tables", "deny_tables", "hidden_columns", "masked_columns", "trusted"];
 
 /// The process's variables, over those of the .env file. An empty one counts as unset.
 #[derive(Clone, Default)]
@@ -97,11 +97,25 @@ impl Builder<'_> {
             .chain(engines.map(|engine| (engine.name.as_str(), Some(engine))))
             .collect();
         for (prefix, engine) in &prefixes {
-            environment.check_spelling(prefix, &[SHORTHAND_KEYS, RULE_KEYS].concat())?;
-            let Some(url) = environment.setting(prefix, "url").filter(|_| named.is_none()) else { continue };
-            let scheme = connection::scheme(&url.text()?).unwrap_or_default();
-            let engine = engine.or(self.drivers.for_engine(&scheme).map(|driver| &driver.manifest));
-            let draft = self.draft_for(&url, engine.map_or(prefix, |engine| &engine.name), true)?;
+            let own_keys = engine.iter().flat_map(|engine| &engine.options).map(String::as_str);
+            let keys: Vec<_> =
+                SHORTHAND_KEYS.iter().chain(RULE_KEYS).copied().chain(own_keys.clone()).collect();
+            environment.check_spelling(prefix, &keys)?;
+            let by_options = engine.is_some_and(|engine| engine.default_url.is_some())
+                && own_keys.clone().any(|key| environment.setting(prefix, key).is_some());
+            let (engine, draft) = match environment.setting(prefix, "url") {
+                _ if named.is_some() => continue,
+                Some(url) => {
+                    let scheme = connection::scheme(&url.text()?).unwrap_or_default();
+                    let engine = engine.or(self.drivers.for_engine(&scheme).map(|driver| &driver.manifest));
+                    (engine, self.draft_for(&url, engine.map_or(prefix, |engine| &engine.name), true)?)
+                }
+                None if by_options => {
+                    self.draft(prefix).engine.get_or_insert(Setting::new("engine", prefix, prefix));
+                    (*engine, self.drafts.iter().position(|draft| draft.name == *prefix).unwrap_or_default())
+                }
+                None => continue,
+            };
             let options = engine.iter().flat_map(|engine| &engine.options).map(String::as_str);
             for setting in SHORTHAND_KEYS
                 .iter()
@@ -178,7 +192,7 @@ impl Builder<'_> {
                 && !draft.from_argument
         }))
         .or_else(|| drafts().position(|draft| draft.name == name && (name_is_fixed || !draft.from_argument)))
-        .or_else(|| drafts().position(|draft| draft.url.is_none()));
+        .or_else(|| drafts().position(|draft| draft.awaits_url(self.drivers)));
         let index = joined.unwrap_or(self.drafts.len());
         if joined.is_none() {
             let numbered =

@@ -42,6 +42,7 @@ pub const KEYS: &[&str] = &[
     "max_result_bytes",
     "max_cell_chars",
     "statement_timeout_ms",
+    "max_bytes_per_day",
     "pool_max",
     "result_format",
     "audit_log",
@@ -76,16 +77,24 @@ pub struct Budget {
     pub max_result_bytes: usize,
     pub max_cell_chars: usize,
     pub timeout: Duration,
+    /// What its caller may be charged for in a day, over all calls.
+    pub max_bytes_per_day: u64,
 }
 
 impl Budget {
-    const KEYS: &[&str] = &["max_rows", "max_result_bytes", "max_cell_chars", "statement_timeout_ms"];
+    const KEYS: &[&str] =
+        &["max_rows", "max_result_bytes", "max_cell_chars", "statement_timeout_ms", "max_bytes_per_day"];
 
     fn set(&mut self, setting: &Setting) -> Result<()> {
         match setting.key.as_str() {
             "max_rows" => self.max_rows = setting.number(1..=1_000_000)?,
             "max_result_bytes" => self.max_result_bytes = setting.number(1_000..=50_000_000)?,
             "max_cell_chars" => self.max_cell_chars = setting.number(16..=10_000_000)?,
+            "max_bytes_per_day" => {
+                self.max_bytes_per_day = (setting.number(0..=usize::MAX)? as u64)
+                    .checked_sub(1)
+                    .map_or(u64::MAX, |below| below + 1)
+            }
             _ => self.timeout = Duration::from_millis(setting.number(100..=3_600_000)? as u64),
         }
         Ok(())
@@ -98,6 +107,7 @@ impl Budget {
             max_result_bytes: self.max_result_bytes.min(other.max_result_bytes),
             max_cell_chars: self.max_cell_chars.min(other.max_cell_chars),
             timeout: self.timeout.min(other.timeout),
+            max_bytes_per_day: self.max_bytes_per_day.min(other.max_bytes_per_day),
         }
     }
 }
@@ -199,6 +209,7 @@ impl Config {
             max_result_bytes: 100_000,
             max_cell_chars: 2_000,
             timeout: Duration::from_secs(30),
+            max_bytes_per_day: 1_000_000_000_000,
         };
         let config = Self {
             connections: Vec::new(),

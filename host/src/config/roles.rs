@@ -50,6 +50,7 @@ impl Role {
                 max_result_bytes: usize::MAX,
                 max_cell_chars: usize::MAX,
                 timeout: Duration::MAX,
+                max_bytes_per_day: u64::MAX,
             },
             max_affected_rows: None,
             approval: Approval::Never,

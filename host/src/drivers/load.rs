@@ -95,8 +95,12 @@ extern "C" fn log(level: u8, message: RStr<'_>) {
 /// The drivers that are linked in. They start through the same interface as the others.
 pub fn bundled() -> Vec<Imported> {
     #[cfg(feature = "bundled")]
-    let headers =
-        [&sqldock_sqlite::SQLDOCK_HEADER, &sqldock_postgres::SQLDOCK_HEADER, &sqldock_mysql::SQLDOCK_HEADER];
+    let headers = [
+        &sqldock_sqlite::SQLDOCK_HEADER,
+        &sqldock_postgres::SQLDOCK_HEADER,
+        &sqldock_mysql::SQLDOCK_HEADER,
+        &sqldock_bigquery::SQLDOCK_HEADER,
+    ];
     #[cfg(not(feature = "bundled"))]
     let headers: [&'static LibHeader; 0] = [];
     headers

@@ -18,7 +18,7 @@ use tokio::{
 use super::Server;
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
-/// For a request's headers, and so also for an idle connection. Load balancers keep theirs for a minute.
+/// For a request's headers, and so also for an idle connection. Selection balancers keep theirs for a minute.
 const HEADER_LIMIT: Duration = Duration::from_secs(75);
 /// How long calls may run on after a signal to stop.
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -102,7 +102,14 @@ pub fn columns(
         ..TableQuery::default()
     };
     let mut tables = database.read(call, |link| listed(link, &query))?;
-    tables.iter_mut().for_each(|table| table.columns.retain(|column| search.finds(&column.name)));
+    tables.iter_mut().for_each(|table| {
+        let found = table
+            .columns
+            .iter()
+            .flat_map(|column| column.with_fields())
+            .filter(|column| search.finds(&column.name));
+        table.columns = found.cloned().collect();
+    });
     Ok(tables)
 }
 

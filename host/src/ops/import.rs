@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::sync_channel;
 
-use sqldock_plugin_api::{Capability, Cell, Detail, ErrorKind, Load, Table, TableKind};
+use sqldock_plugin_api::{Capability, Cell, Detail, ErrorKind, Selection, Table, TableKind};
 use sqldock_policy::{Approved, Savepoint};
 
 use super::{
@@ -35,7 +35,7 @@ pub fn run(
         database.read(call, |link| Ok(link.guard().describe(&readings, Detail::Columns)?))?.table;
     let mut file = CsvFile::open(source, &table, manifest.loose_types)?;
 
-    let load = Load { table: table.name.clone(), columns: file.column_names() };
+    let load = Selection { table: table.name.clone(), columns: file.column_names() };
     let (names, marks): (Vec<_>, Vec<_>) = load
         .columns
         .iter()
@@ -100,7 +100,7 @@ pub fn run(
 
 struct Loader<'a> {
     insert: &'a Approved<'a>,
-    load: &'a Load,
+    load: &'a Selection,
     bulk: bool,
 }
 
@@ -110,6 +110,12 @@ impl Loader<'_> {
         let (cells, width, transaction) = (chunk.cells(), self.load.columns.len(), &mut scoped.transaction);
         let Err(mut failure) = self.attempt(transaction, &cells) else { return Ok(()) };
         let (mut good, mut bad) = (0, chunk.lines.len());
+        if transaction.link.policy.dialect.no_savepoints && bad > 1 {
+            return Err(failure.note(
+                "Failed",
+                format!("one of lines {} to {} of the file", chunk.lines[0], chunk.lines[bad - 1]),
+            ));
+        }
         while bad - good > 1 {
             if !matches!(failure.cause, Cause::Driver(kind, _) if kind != ErrorKind::Connection) {
                 return Err(failure);
@@ -128,16 +134,18 @@ impl Loader<'_> {
 
     /// Inserts all of these rows or none.
     fn attempt(&mut self, transaction: &mut Transaction<'_>, cells: &[Cell<'_>]) -> Result<()> {
-        let step = |transaction: &mut Transaction<'_>, step| {
-            transaction.run(&Approved::savepoint(step), &[], &mut Discard).map(drop)
-        };
+        let step =
+            |transaction: &mut Transaction<'_>, step| match transaction.link.policy.dialect.no_savepoints {
+                true => Ok(()),
+                false => transaction.run(&Approved::savepoint(step), &[], &mut Discard).map(drop),
+            };
         step(transaction, Savepoint::Set)?;
         let inserted = match self.bulk {
             true => transaction
                 .link
                 .session
                 .load(self.insert, self.load, cells)
-                .map_err(|error| Failure::from(transaction.screened(error))),
+                .map_err(|error| Failure::from(transaction.link.screened(error))),
             false => cells
                 .chunks(self.load.columns.len())
                 .try_for_each(|row| transaction.run(self.insert, row, &mut Discard).map(drop)),

@@ -16,7 +16,7 @@ pub use scoped::{Scope, Totals};
 use serde_json::Value;
 use sqldock_plugin_api::Cell;
 
-/// JSON values, ready to be bound. An array or an object is bound as its JSON text.
+/// JSON values, ready to be bound.
 pub struct Params<'a> {
     given: &'a [Value],
     texts: Vec<String>,
@@ -42,7 +42,9 @@ impl<'a> Params<'a> {
             // Any other number keeps the digits that it was sent with.
             Value::Number(number) => number.as_i64().map_or_else(|| Cell::number(number.as_str()), Cell::Int),
             Value::String(text) => Cell::text(text),
-            Value::Array(_) | Value::Object(_) => texts.next().map_or(Cell::Null, Cell::text),
+            Value::Array(_) | Value::Object(_) => {
+                texts.next().map_or(Cell::Null, |json| Cell::Json(json.as_bytes().into()))
+            }
         });
         cells.collect()
     }

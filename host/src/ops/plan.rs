@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use sqldock_plugin_api::{Capability, Cell, Name, Outcome, Rows, Sink, TableKind, TableQuery};
+use sqldock_plugin_api::{Capability, Cell, Estimate, Name, Outcome, Rows, Sink, TableKind, TableQuery};
 use sqldock_policy::{Access, Approved, Effect, Form, Judged, Reach, Reached, Route, Verb};
 
 use super::transaction::Transaction;
@@ -33,6 +33,8 @@ pub struct Applied {
     pub outcome: Outcome,
     /// Its own rows, and those that it changed through foreign keys.
     pub changed: u64,
+    /// Set if it did not run at all.
+    pub estimate: Option<Estimate>,
 }
 
 impl<'s> Plan<'s> {
@@ -116,7 +118,7 @@ impl<'s> Plan<'s> {
             _ => own,
         };
         self.check_cap(overwritten, measured)?;
-        Ok(Applied { outcome, changed: own.max(measured) })
+        Ok(Applied { outcome, changed: own.max(measured), estimate: None })
     }
 
     fn check_cap(&self, own: u64, measured: u64) -> Result<()> {

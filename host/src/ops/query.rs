@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use sqldock_plugin_api::{Cell, Mode, Outcome, RunOptions, Sink};
+use sqldock_plugin_api::{Capability, Cell, Estimate, Mode, Outcome, RunOptions, Selection, Sink};
 use sqldock_policy::{Access, Approved, Judged};
 
 use crate::{
     call::Call,
+    cost,
     database::{Database, Link},
     failure::{Failure, Result},
     gate::{Action, Gate},
@@ -57,9 +58,34 @@ pub fn read<S: Sink>(
     database.read(call, |link| {
         let approved = link.guard().approve(judged)?;
         let mut sink = new_sink();
-        let outcome = run(link, &approved, params, RunOptions { mode: Mode::Read, ..options }, &mut sink);
-        Ok((sink, outcome.map_err(|error| Failure::of_statement(error, &approved))?))
+        let outcome = run(link, &approved, params, RunOptions { mode: Mode::Read, ..options }, &mut sink)?;
+        Ok((sink, outcome))
     })
+}
+
+/// Reads a table's first rows without a query, for which `judged` stands. No column of them may be masked.
+pub fn sample<S: Sink>(
+    call: &Call,
+    database: &Database,
+    judged: &Judged<'_>,
+    of: &Selection,
+    limit: u64,
+    mut new_sink: impl FnMut() -> S,
+) -> Result<(S, Outcome)> {
+    database.read(call, |link| {
+        let (approved, mut sink) = (link.guard().approve(judged)?, new_sink());
+        let outcome = link.session.sample(&approved, of, limit, &mut sink)?;
+        Ok((sink, outcome))
+    })
+}
+
+/// What the engine says of a statement, if that agrees with what the policy has approved.
+pub fn estimate(link: &mut Link<'_>, approved: &Approved<'_>, params: &[Cell<'_>]) -> Result<Estimate> {
+    // Nothing has run, so the message quotes no data.
+    let estimate =
+        link.session.estimate(approved, params).map_err(|error| Failure::of_statement(error, approved))?;
+    link.guard().confirm(approved, &estimate)?;
+    Ok(estimate)
 }
 
 /// Runs an approved statement, and gives its sink only what the data rules let through.
@@ -69,10 +95,27 @@ pub fn run(
     params: &[Cell<'_>],
     mut options: RunOptions,
     sink: &mut dyn Sink,
-) -> sqldock_plugin_api::Result<Outcome> {
+) -> Result<Outcome> {
+    let call = link.session.call;
+    let reservation = match link.session.has(Capability::Estimates) {
+        true => cost::reserve(call, estimate(link, approved, params)?.bytes.unwrap_or(0))?,
+        false => None,
+    };
     // Rows that are filtered out would count towards the engine's limit.
     options.row_limit.take_if(|_| approved.row_filter().is_some());
-    link.session.run(approved, params, options, &mut Screened { approved, sink })
+    let outcome = link.session.run(approved, params, options, &mut Screened { approved, sink });
+    if let Some(reservation) = reservation {
+        reservation.settle(&outcome);
+    }
+    if let Ok(Outcome { bytes_processed: Some(bytes), .. }) = outcome {
+        *call.record().bytes_processed.get_or_insert(0) += bytes;
+    }
+    outcome.map_err(|error| {
+        Failure::of_statement(
+            if options.mode == Mode::Write { link.screened(error) } else { error },
+            approved,
+        )
+    })
 }
 
 struct Screened<'a> {

@@ -1,6 +1,6 @@
 //! A transaction that always knows, and says, what became of it. Nothing in it is ever tried twice.
 
-use sqldock_plugin_api::{Cell, Error, ErrorKind, Mode, Outcome, RunOptions, Sink};
+use sqldock_plugin_api::{Cell, ErrorKind, Mode, Outcome, RunOptions, Sink};
 use sqldock_policy::Approved;
 
 use super::query;
@@ -16,7 +16,6 @@ pub const CHECK_FIRST: &str = "look at the data before trying again, or it may b
 pub struct Transaction<'c> {
     pub link: Link<'c>,
     call: &'c Call,
-    database: &'c Database,
     open: bool,
     /// Whether results need their column types.
     pub column_types: bool,
@@ -26,8 +25,7 @@ impl<'c> Transaction<'c> {
     /// Without `explicit` none is opened, for a statement that the engine refuses inside one.
     pub fn begin(call: &'c Call, database: &'c Database, explicit: bool) -> Result<Self> {
         let attempt = || {
-            let mut transaction =
-                Self { link: database.link(call)?, call, database, open: false, column_types: false };
+            let mut transaction = Self { link: database.link(call)?, call, open: false, column_types: false };
             if explicit { transaction.reopen().map(|()| transaction) } else { Ok(transaction) }
         };
         // A pooled connection may have died unseen. Nothing has been written yet, so another will do.
@@ -65,27 +63,7 @@ impl<'c> Transaction<'c> {
         let outcome = query::run(&mut self.link, statement, params, options, sink);
         // Some statements end quietly, half done, when they are cancelled.
         self.call.check()?;
-        outcome.map_err(|error| Failure::of_statement(self.screened(error), statement))
-    }
-
-    /// An engine's message about a write can quote any column of the row, so under data rules only its code
-    /// and the constraint's name are given.
-    pub fn screened(&self, error: Error) -> Error {
-        if self.database.policy.rules.is_empty() {
-            return error;
-        }
-        let message = match (&error.constraint, error.kind) {
-            (Some(constraint), _) => format!("the constraint `{constraint}` failed"),
-            (None, ErrorKind::UnknownName) => "a table, column or function is unknown".into(),
-            (None, ErrorKind::Syntax) => "the statement does not parse".into(),
-            (None, ErrorKind::Connection) => "the connection was lost".into(),
-            (None, _) => "the statement failed".into(),
-        };
-        let mut screened = Error::new(error.kind, message)
-            .with_hint("the engine's own text is withheld under the data rules");
-        (screened.code, screened.position, screened.not_run) =
-            (error.code.clone(), error.position, error.not_run);
-        screened
+        outcome
     }
 
     /// If this fails with any other cause than `Unknown`, nothing was committed.
@@ -106,7 +84,7 @@ impl<'c> Transaction<'c> {
                 "the connection failed during COMMIT, so the change may or may not be committed",
             )
             .hint(CHECK_FIRST)),
-            false => Err(self.screened(error).into()),
+            false => Err(self.link.screened(error).into()),
         }
     }
 

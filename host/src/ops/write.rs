@@ -1,7 +1,7 @@
 //! Runs one statement, or a script, in a transaction.
 
 use serde_json::Value;
-use sqldock_plugin_api::{Cell, Detail, ErrorKind, Sink};
+use sqldock_plugin_api::{Capability, Cell, Detail, ErrorKind, Sink, bytes_in_words};
 use sqldock_policy::{Access, Form, Judged};
 
 use super::{
@@ -54,7 +54,9 @@ pub fn execute(
     let dry_run = write.dry_run;
     call.record().dry_run = Some(dry_run);
     let plan = database.read(call, |link| Plan::new(link, database, judged))?;
-    if let Some(why) = plan.no_rollback.as_ref().filter(|_| dry_run) {
+    // Where running costs money, a dry run is the engine's estimate.
+    let estimated = dry_run && database.has(Capability::Estimates);
+    if let Some(why) = plan.no_rollback.as_ref().filter(|_| dry_run && !estimated) {
         return Err(Failure::refused("dry_run", format!("a rollback cannot be relied on, since {why}"))
             .hint("count the rows with sql_query instead"));
     }
@@ -68,6 +70,10 @@ pub fn execute(
         ..Action::default()
     };
     gate.pass(database, &action)?;
+    if estimated {
+        let estimate = database.read(call, |link| query::estimate(link, &plan.approved, &params.cells()))?;
+        return Ok(Applied { estimate: Some(estimate), ..Applied::default() });
+    }
 
     let mut transaction = Transaction::begin(call, database, !judged.outside_transaction())?;
     transaction.column_types = write.column_types;
@@ -155,6 +161,7 @@ fn apply(
         total = Applied {
             changed: total.changed + applied.changed,
             outcome: sqldock_plugin_api::Outcome { affected_rows, ..applied.outcome },
+            estimate: None,
         };
     }
     Ok(total)
@@ -166,7 +173,10 @@ pub fn preview(call: &Call, database: &Database, plan: &Plan<'_>, sets: &[Vec<Ce
     let judged = plan.judged;
     let statements =
         || if judged.parts.is_empty() { std::slice::from_ref(judged) } else { &judged.parts[..] }.iter();
-    let mut transaction = Transaction::begin(call, database, true)?;
+    // Where running costs money, a write is not tried.
+    let charged = database.has(Capability::Estimates);
+    let tried = plan.no_rollback.is_none() && !charged;
+    let mut transaction = Transaction::begin(call, database, !charged)?;
     let mut findings = Vec::new();
     // A change to the schema is not tried, as that would lock the table against everyone.
     for name in
@@ -195,12 +205,12 @@ pub fn preview(call: &Call, database: &Database, plan: &Plan<'_>, sets: &[Vec<Ce
     if has_changes && !changes_rows {
         findings.push("the rows that its other statements change are not counted".into());
     }
-    if changes_rows && (plan.no_rollback.is_none() || judged.count_of_matches().is_some()) {
+    if changes_rows && (tried || (judged.count_of_matches().is_some() && (!charged || sets.len() == 1))) {
         let total = sets.iter().try_fold(0, |total, params| {
             call.renew();
-            let changed = match plan.no_rollback {
-                Some(_) => plan.count_matches(&mut transaction, database, params)?,
-                None => apply(&mut transaction, call, database, plan, params, &mut Discard)?.changed,
+            let changed = match tried {
+                false => plan.count_matches(&mut transaction, database, params)?,
+                true => apply(&mut transaction, call, database, plan, params, &mut Discard)?.changed,
             };
             Ok(total + changed)
         });
@@ -211,6 +221,10 @@ pub fn preview(call: &Call, database: &Database, plan: &Plan<'_>, sets: &[Vec<Ce
             (!undone)
                 .then(|| "this preview changed a table that has no transactions, and that remains".into()),
         );
+    }
+    if let Some(params) = sets.first().filter(|_| charged) {
+        let bytes = query::estimate(&mut transaction.link, &plan.approved, params)?.bytes;
+        findings.extend(bytes.map(|bytes| format!("each run would read {}", bytes_in_words(bytes))));
     }
     transaction.rollback();
     findings.extend(plan.no_rollback.iter().map(|why| format!("it cannot be undone, since {why}")));

@@ -17,10 +17,10 @@ pub fn write_cell(out: &mut Vec<u8>, cell: &Cell<'_>, max_chars: usize) -> bool 
         Cell::Int(value) => number(itoa::Buffer::new().format(*value)),
         Cell::Float(value) => number(zmij::Buffer::new().format(*value)),
         Cell::Number(digits) => number(&String::from_utf8_lossy(digits)),
-        Cell::Text(text) if let Ok(text) = str::from_utf8(text) => {
+        Cell::Text(text) | Cell::Json(text) if let Ok(text) = str::from_utf8(text) => {
             return write_string(out, cut(text, max_chars));
         }
-        Cell::Text(bytes) | Cell::Bytes(bytes) => {
+        Cell::Text(bytes) | Cell::Json(bytes) | Cell::Bytes(bytes) => {
             let (shown, more) = hex_cut(bytes, max_chars);
             return write_string(out, (&shown, more));
         }

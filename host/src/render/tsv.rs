@@ -15,7 +15,7 @@ pub fn write_cell(out: &mut Vec<u8>, cell: &Cell<'_>, max_chars: usize) -> bool 
         Cell::Float(value) => plain(out, zmij::Buffer::new().format(*value)),
         // A number that is cut would be another number.
         Cell::Number(digits) => write_text(out, digits, usize::MAX),
-        Cell::Text(text) => write_text(out, text, max_chars),
+        Cell::Text(text) | Cell::Json(text) => write_text(out, text, max_chars),
         Cell::Bytes(bytes) => write_bytes(out, bytes, max_chars),
     };
     if more > 0 {

@@ -85,7 +85,7 @@ impl Argument {
                 "an array of strings".into(),
             ),
             Kind::Values => (
-                value.as_array().is_some_and(|items| items.len() <= MAX_PARAMS),
+                value.is_object() || value.as_array().is_some_and(|items| items.len() <= MAX_PARAMS),
                 format!("an array of at most {MAX_PARAMS} values"),
             ),
         };

@@ -124,7 +124,8 @@ fn facts(described: &Redacted) -> Vec<[String; 4]> {
         fact("column", &column.name, &column.type_name, detail)
     };
     let mut facts = vec![fact(kind_name(table.kind), &table.name.to_string(), "", about)];
-    facts.extend(table.columns.iter().map(column));
+    facts.extend(table.columns.iter().flat_map(Column::with_fields).map(column));
+    facts.extend(table.facts.iter().map(|(name, value)| fact(name, "", "", value.clone())));
     facts.extend(
         table
             .constraints
@@ -170,13 +171,16 @@ fn document_of(described: &Redacted) -> Value {
     let mut document = json!({
         "schema": table.name.schema, "name": table.name.name, "kind": kind_name(table.kind), "comment": table.comment,
         "estimated_rows": table.estimated_rows,
-        "columns": table.columns.iter().enumerate().map(column).collect::<Value>(),
+        "columns": table.columns.iter().flat_map(Column::with_fields).enumerate().map(column).collect::<Value>(),
         "primary_key": primary_key.map(|key| format!("PRIMARY KEY {}", definition(table, key, false))),
         "constraints": table.constraints.iter().map(constraint).collect::<Value>(),
         "indexes": table.indexes,
         "referenced_by": table.referenced_by.iter().map(referrer).collect::<Value>(),
         "triggers": table.triggers,
     });
+    for (name, value) in &table.facts {
+        document[name] = value.as_str().into();
+    }
     if let Some(text) = &table.definition {
         document["view_definition"] = text.as_str().into();
     }

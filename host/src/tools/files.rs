@@ -87,7 +87,7 @@ fn export(context: &Context<'_>) -> Result<String> {
     let (database, arguments) = (context.database()?, &context.arguments);
     let (sql, columns) = match (arguments.text("sql"), arguments.text("table")) {
         (Some(sql), None) => (sql.to_owned(), Vec::new()),
-        (None, Some(_)) => select_all(context, database)?,
+        (None, Some(_)) => select_all(context, database).map(|(sql, found)| (sql, found.table.columns))?,
         _ => return Err(Failure::arguments("give either `sql` or `table`")),
     };
     let judged = query::judge(context.call, database, &sql, Access::ReadOnly)?;
@@ -95,7 +95,7 @@ fn export(context: &Context<'_>) -> Result<String> {
         folder(context)?.destination(arguments.needed("path"), arguments.flag("overwrite") == Some(true))?;
     let export = Export {
         judged: &judged,
-        params: arguments.items("params"),
+        params: &context.params(database)?,
         columns: &columns,
         destination: &destination,
     };

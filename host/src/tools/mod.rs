@@ -5,18 +5,19 @@ mod approvals;
 mod arguments;
 mod catalog;
 mod describe;
+mod explain;
 mod files;
 mod manual;
 mod query;
 mod write;
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 pub use about::rules_in_force;
 use arguments::{Argument, Arguments, Kind};
 pub use manual::instructions;
-use serde_json::{Map, Value};
-use sqldock_plugin_api::{Cell, Sink};
+use serde_json::{Map, Value, json};
+use sqldock_plugin_api::{Capability, Cell, Outcome, Sink, bytes_in_words};
 
 use crate::{
     call::Call,
@@ -38,7 +39,7 @@ const ALL: &[&Tool] = &[
     &query::TABLE_SAMPLE,
     &catalog::COLUMNS_SEARCH,
     &query::SQL_QUERY,
-    &query::SQL_EXPLAIN,
+    &explain::SQL_EXPLAIN,
     &write::SQL_EXECUTE,
     &write::SQL_BATCH,
     &files::DATA_IMPORT,
@@ -169,6 +170,23 @@ impl<'a> Context<'a> {
         Ok(database)
     }
 
+    /// The values to bind. Those that are given by name each become an object that holds its name.
+    fn params(&self, database: &Database) -> Result<Cow<'_, [Value]>> {
+        let Some(Value::Object(named)) = self.arguments.get("params") else {
+            return Ok(self.arguments.items("params").into());
+        };
+        if !named.is_empty() && !database.manifest()?.has(Capability::NamedParams) {
+            return Err(Failure::arguments(
+                "`params` must be an array, since this engine binds no values by name",
+            ));
+        }
+        let param = |(name, value): (&String, &Value)| match value.get("type").zip(value.get("value")) {
+            Some((kind, value)) => json!({"name": name, "type": kind, "value": value}),
+            None => json!({"name": name, "value": value}),
+        };
+        Ok(named.iter().map(param).collect())
+    }
+
     /// A reply of one row, or in JSON one object, that says what was done.
     fn record_reply(
         &self,
@@ -176,7 +194,10 @@ impl<'a> Context<'a> {
         fields: &[(&str, Cell<'_>)],
         note: &str,
     ) -> Result<String> {
-        let mut style = self.style(database, usize::MAX);
+        let processed =
+            self.call.record().bytes_processed.map(|bytes| ("bytes_processed", Cell::Int(bytes as i64)));
+        let (mut style, fields) =
+            (self.style(database, usize::MAX), &[fields, processed.as_slice()].concat());
         if style.format == Format::Json {
             let mut text = Vec::new();
             for (name, cell) in
@@ -203,6 +224,19 @@ impl<'a> Context<'a> {
         budget.max_rows = budget.max_rows.min(max_rows);
         let connection = database.map(|database| database.name.as_str());
         Style { format: self.service.format, budget, connection, several: self.service.databases.len() > 1 }
+    }
+
+    /// Finishes the page of a statement's result, with what the statement took.
+    fn result(&self, mut page: Page<'_>, outcome: &Outcome, for_the_rest: &str) -> Result<String> {
+        if let Some(bytes) = self.call.record().bytes_processed {
+            page.note(format!("{} processed", bytes_in_words(bytes)));
+            page.field("bytes_processed", bytes);
+        }
+        for (name, value) in &outcome.facts {
+            page.field(name, serde_json::from_str(value).unwrap_or_else(|_| Value::from(value.as_str())));
+        }
+        page.field("duration_ms", self.call.started.elapsed().as_millis() as u64);
+        self.reply(page, &outcome.column_types, for_the_rest)
     }
 
     /// Finishes a page, and records its size.

@@ -56,7 +56,7 @@ fn execute(context: &Context<'_>) -> Result<String> {
     let dry_run = arguments.flag("dry_run") == Some(true) || matches!(judged.form, Form::Plan(_));
     let write = Write {
         judged: &judged,
-        params: arguments.items("params"),
+        params: &context.params(database)?,
         dry_run,
         column_types: style.format == Format::Json,
     };
@@ -64,6 +64,15 @@ fn execute(context: &Context<'_>) -> Result<String> {
     let applied = write::execute(&context.gate, database, &write, &mut page)?;
 
     let outcome = &applied.outcome;
+    if let Some(estimate) = &applied.estimate {
+        return super::explain::estimate_reply(
+            context,
+            database,
+            estimate,
+            &judged,
+            Some("dry run: it was checked and did not run, so no rows are counted"),
+        );
+    }
     // The write stands by now, so rows that cannot be shown must not turn the reply into an error.
     if page.is_overfull() {
         page = Page::new(style, None);
@@ -97,8 +106,8 @@ fn execute(context: &Context<'_>) -> Result<String> {
     page.field("affected_rows", outcome.affected_rows);
     page.field("dry_run", dry_run);
     page.field("rolled_back", dry_run);
-    page.field("duration_ms", call.started.elapsed().as_millis() as u64);
-    context.reply(page, &outcome.column_types, "the statement itself ran in full")
+
+    context.result(page, outcome, "the statement itself ran in full")
 }
 
 /// The reply to a batch or an import.

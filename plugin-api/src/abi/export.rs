@@ -114,6 +114,15 @@ impl RawConnection for Exported<dyn Connection> {
         self.with_mut(|connection| connection.load(&decode(&load)?, &cells))
     }
 
+    fn estimate(&mut self, sql: RStr<'_>, params: RSlice<'_, Cell<'_>>) -> Raw<RString> {
+        let statement = Statement { sql: &sql, params: &params, ..Statement::default() };
+        self.with_mut(|connection| connection.estimate(&statement).map(|estimate| encode(&estimate)))
+    }
+
+    fn sample(&mut self, of: RStr<'_>, limit: u64, mut sink: RawSink_TO<'_, RMut<'_, ()>>) -> Raw<RString> {
+        self.with_mut(|connection| Ok(encode(&connection.sample(&decode(&of)?, limit, &mut sink)?)))
+    }
+
     fn canceller(&self) -> Raw<RawCancel_TO<'static, RBox<()>>> {
         self.with(|connection| Ok(RawCancel_TO::from_value(Exported::new(connection.canceller()), TD_Opaque)))
     }

@@ -7,7 +7,8 @@ use abi_stable::{
     abi_stability::abi_checking::{CheckingGlobals, check_layout_compatibility_with_globals},
     library::LibHeader,
     sabi_trait::TD_Opaque,
-    std_types::{RBox, RSlice, RStr},
+    sabi_types::RMut,
+    std_types::{RBox, RSlice, RStr, RString},
 };
 use serde::de::DeserializeOwned;
 
@@ -15,8 +16,8 @@ use super::{
     Host, ModuleRef, Raw, RawConnection_TO, RawDriver_TO, RawSink, RawSink_TO, Request, decode, encode,
 };
 use crate::{
-    Cancel, Cell, Connection, Driver, Error, ErrorKind, Info, Load, Manifest, Outcome, Result, Routine,
-    Schema, Sink, Statement, Table, TableQuery, Target,
+    Cancel, Cell, Connection, Driver, Error, ErrorKind, Estimate, Info, Manifest, Outcome, Result, Routine,
+    Schema, Selection, Sink, Statement, Table, TableQuery, Target,
 };
 
 /// A started driver.
@@ -72,17 +73,16 @@ impl ImportedConnection {
 
 impl Connection for ImportedConnection {
     fn run(&mut self, statement: &Statement<'_>, sink: &mut dyn Sink) -> Result<Outcome> {
-        let mut lent = LentSink { sink, panicked: false };
-        let outcome = self.0.run(
-            statement.sql.into(),
-            statement.params.into(),
-            encode(&statement.options).as_rstr(),
-            RawSink_TO::from_ptr(&mut lent, TD_Opaque),
-        );
-        if lent.panicked {
-            return Err(Error::new(ErrorKind::Internal, "the host failed while taking rows"));
-        }
-        decode(&unwrap(outcome)?)
+        let options = encode(&statement.options);
+        lend(sink, |sink| self.0.run(statement.sql.into(), statement.params.into(), options.as_rstr(), sink))
+    }
+
+    fn estimate(&mut self, statement: &Statement<'_>) -> Result<Estimate> {
+        decode(&unwrap(self.0.estimate(statement.sql.into(), statement.params.into()))?)
+    }
+
+    fn sample(&mut self, of: &Selection, limit: u64, sink: &mut dyn Sink) -> Result<Outcome> {
+        lend(sink, |sink| self.0.sample(encode(of).as_rstr(), limit, sink))
     }
 
     fn canceller(&self) -> Box<dyn Cancel> {
@@ -127,9 +127,21 @@ impl Connection for ImportedConnection {
         self.ask(&Request::Rollback)
     }
 
-    fn load(&mut self, load: &Load, cells: &[Cell<'_>]) -> Result<()> {
+    fn load(&mut self, load: &Selection, cells: &[Cell<'_>]) -> Result<()> {
         unwrap(self.0.load(encode(load).as_rstr(), cells.into()))
     }
+}
+
+fn lend(
+    sink: &mut dyn Sink,
+    call: impl FnOnce(RawSink_TO<'_, RMut<'_, ()>>) -> Raw<RString>,
+) -> Result<Outcome> {
+    let mut lent = LentSink { sink, panicked: false };
+    let outcome = call(RawSink_TO::from_ptr(&mut lent, TD_Opaque));
+    if lent.panicked {
+        return Err(Error::new(ErrorKind::Internal, "the host failed while taking rows"));
+    }
+    decode(&unwrap(outcome)?)
 }
 
 /// The host's sink while a driver holds it. Its panics must not cross either.

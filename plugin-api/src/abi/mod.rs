@@ -56,6 +56,8 @@ pub trait RawConnection: Send {
     fn load(&mut self, load: RStr<'_>, cells: RSlice<'_, Cell<'_>>) -> Raw<()>;
     fn canceller(&self) -> Raw<RawCancel_TO<'static, RBox<()>>>;
     fn is_usable(&mut self) -> bool;
+    fn estimate(&mut self, sql: RStr<'_>, params: RSlice<'_, Cell<'_>>) -> Raw<RString>;
+    fn sample(&mut self, of: RStr<'_>, limit: u64, sink: RawSink_TO<'_, RMut<'_, ()>>) -> Raw<RString>;
     #[sabi(last_prefix_field)]
     fn ask(&mut self, request: RStr<'_>) -> Raw<RString>;
 }

@@ -109,6 +109,7 @@ fn column(row: &Row) -> Column {
         generated: row.optional(9).map(|sql| unescape(&sql)),
         unreadable: !row.str(10).contains("select"),
         primary_key: row.str(11) == "PRI",
+        ..Column::default()
     }
 }
 

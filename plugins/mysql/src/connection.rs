@@ -12,8 +12,8 @@ use std::{
 
 use mysql_async::{Conn, Opts, QueryResult, TextProtocol, prelude::Queryable};
 use sqldock_plugin_api::{
-    Cancel, Cell, Connection, Error, ErrorKind, Info, Level, Load, Mode, Outcome, Result, Routine, Rows,
-    RunOptions, Schema, Sink, Statement, Table, TableQuery, Target, log,
+    Cancel, Cell, Connection, Error, ErrorKind, Info, Level, Mode, Outcome, Result, Routine, Rows,
+    RunOptions, Schema, Selection, Sink, Statement, Table, TableQuery, Target, log,
 };
 use tokio::runtime::Runtime;
 
@@ -355,7 +355,7 @@ impl Connection for Session {
 
     /// LOAD DATA LOCAL is off on most servers, and turns errors into warnings. One long INSERT is
     /// nearly as fast.
-    fn load(&mut self, load: &Load, cells: &[Cell<'_>]) -> Result<()> {
+    fn load(&mut self, load: &Selection, cells: &[Cell<'_>]) -> Result<()> {
         let dialect = crate::dialect::dialect();
         let columns: Vec<_> = load.columns.iter().map(|column| dialect.quote(column)).collect();
         let head =

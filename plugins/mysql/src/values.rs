@@ -87,7 +87,9 @@ pub fn write_literal(cell: &Cell<'_>, out: &mut Vec<u8>) {
         Cell::Number(text) | Cell::Text(text) if is_plain(text) => {
             return out.extend([b"'", text.as_slice(), b"'"].into_iter().flatten());
         }
-        Cell::Number(text) | Cell::Text(text) => write!(out, "_utf8mb4 X'{}'", hex::encode(text)),
+        Cell::Number(text) | Cell::Text(text) | Cell::Json(text) => {
+            write!(out, "_utf8mb4 X'{}'", hex::encode(text))
+        }
         Cell::Bytes(bytes) => write!(out, "X'{}'", hex::encode(bytes)),
     };
 }

@@ -9,8 +9,8 @@ use postgres_protocol::{
     message::{backend::Message, frontend},
 };
 use sqldock_plugin_api::{
-    Cancel, Cell, Connection, Error, ErrorKind, Info, Level, Load, Mode, Outcome, Result, Routine, Rows,
-    Schema, Sink, Statement, Table, TableQuery, Target, log,
+    Cancel, Cell, Connection, Error, ErrorKind, Info, Level, Mode, Outcome, Result, Routine, Rows, Schema,
+    Selection, Sink, Statement, Table, TableQuery, Target, log,
 };
 use tokio::runtime::Runtime;
 use tokio_postgres::{CancelToken, types::Type};
@@ -320,7 +320,7 @@ impl Connection for Session {
         self.end("ROLLBACK")
     }
 
-    fn load(&mut self, load: &Load, cells: &[Cell<'_>]) -> Result<()> {
+    fn load(&mut self, load: &Selection, cells: &[Cell<'_>]) -> Result<()> {
         let dialect = crate::dialect::dialect();
         let columns: Vec<_> = load.columns.iter().map(|column| dialect.quote(column)).collect();
         let sql = format!("COPY {} ({}) FROM STDIN", dialect.quote_table(&load.table), columns.join(", "));

@@ -64,7 +64,7 @@ pub fn write_text(cell: &Cell<'_>, out: &mut BytesMut) {
         Cell::Int(value) => write!(out, "{value}"),
         Cell::Float(value) => write!(out, "{value:?}"),
         Cell::Bytes(bytes) => write!(out, "\\x{}", hex::encode(bytes)),
-        Cell::Number(text) | Cell::Text(text) => return out.put_slice(text),
+        Cell::Number(text) | Cell::Text(text) | Cell::Json(text) => return out.put_slice(text),
     };
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use rusqlite::{ErrorCode, limits::Limit, types::ValueRef};
 use sqldock_plugin_api::{
-    Cancel, Cell, Connection, Error, ErrorKind, Info, Load, Mode, Outcome, Result, Rows, Schema, Sink,
+    Cancel, Cell, Connection, Error, ErrorKind, Info, Mode, Outcome, Result, Rows, Schema, Selection, Sink,
     Statement, Table, TableQuery,
 };
 
@@ -114,7 +114,7 @@ impl Connection for Session {
         self.writing(|db| if db.is_autocommit() { Ok(()) } else { db.execute_batch("ROLLBACK") })
     }
 
-    fn load(&mut self, load: &Load, cells: &[Cell<'_>]) -> Result<()> {
+    fn load(&mut self, load: &Selection, cells: &[Cell<'_>]) -> Result<()> {
         let dialect = crate::dialect::dialect();
         let columns: Vec<_> = load.columns.iter().map(|column| dialect.quote(column)).collect();
         let (table, marks) = (dialect.quote_table(&load.table), vec!["?"; columns.len()]);
@@ -199,7 +199,7 @@ fn bind(prepared: &mut rusqlite::Statement<'_>, params: &[Cell<'_>]) -> rusqlite
             Cell::Float(value) => ValueRef::Real(value),
             Cell::Number(digits) => (str::from_utf8(&digits).ok().and_then(|digits| digits.parse().ok()))
                 .map_or(ValueRef::Text(digits.as_slice()), ValueRef::Real),
-            Cell::Text(text) => ValueRef::Text(text.as_slice()),
+            Cell::Text(text) | Cell::Json(text) => ValueRef::Text(text.as_slice()),
             Cell::Bytes(bytes) => ValueRef::Blob(bytes.as_slice()),
         };
         prepared.raw_bind_parameter(index + 1, value)

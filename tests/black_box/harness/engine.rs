@@ -21,11 +21,13 @@ pub enum Engine {
     Postgres,
     Mysql,
     Mariadb,
+    /// An emulator of it.
+    Bigquery,
 }
 
 impl Engine {
     pub fn named(name: &str) -> Self {
-        [Self::Postgres, Self::Mysql, Self::Mariadb]
+        [Self::Postgres, Self::Mysql, Self::Mariadb, Self::Bigquery]
             .into_iter()
             .find(|engine| format!("{engine:?}").eq_ignore_ascii_case(name))
             .unwrap()
@@ -33,14 +35,15 @@ impl Engine {
 
     /// The driver's name.
     pub fn driver(self) -> &'static str {
-        self.pick("sqlite", "postgres", "mysql")
+        if self == Self::Bigquery { "bigquery" } else { self.pick("sqlite", "postgres", "mysql") }
     }
 
+    /// BigQuery quotes and binds as MySQL does.
     pub fn pick<T>(self, sqlite: T, postgres: T, mysql: T) -> T {
         match self {
             Self::Sqlite => sqlite,
             Self::Postgres => postgres,
-            Self::Mysql | Self::Mariadb => mysql,
+            Self::Mysql | Self::Mariadb | Self::Bigquery => mysql,
         }
     }
 
@@ -61,7 +64,7 @@ impl Engine {
 
     /// The fixture in tests/cases, which no test may change.
     pub fn shop(self) -> &'static Db {
-        static SHOPS: [OnceLock<Db>; 4] = [const { OnceLock::new() }; 4];
+        static SHOPS: [OnceLock<Db>; 5] = [const { OnceLock::new() }; 5];
         SHOPS[self as usize].get_or_init(|| {
             let mut sql =
                 std::fs::read_to_string(in_repository(&format!("tests/cases/{}.sql", self.driver())))
@@ -71,7 +74,15 @@ impl Engine {
                     .replace("UPDATE HISTOGRAM ON ssn", "PERSISTENT FOR ALL")
                     .replace("UPDATE HISTOGRAM ON card", "PERSISTENT FOR ALL");
             }
-            Db::create(self, "shop", &(self.pick("", "", "DROP DATABASE IF EXISTS vault;").to_owned() + &sql))
+            Db::create(
+                self,
+                "shop",
+                &(if self.driver() == "mysql" {
+                    format!("DROP DATABASE IF EXISTS vault; {sql}")
+                } else {
+                    sql
+                }),
+            )
         })
     }
 }
@@ -89,6 +100,8 @@ impl Db {
                 let _ = std::fs::remove_file(db.path().with_extension(ending));
             }
             std::fs::write(db.path(), "").unwrap();
+        } else if engine == Engine::Bigquery {
+            db.run(&format!("DROP SCHEMA IF EXISTS {name} CASCADE; CREATE SCHEMA {name}"));
         } else {
             let own = Self { engine, name: engine.pick("", "postgres", "mysql").to_owned() };
             own.run(&format!("DROP DATABASE IF EXISTS {name}{}", engine.pick("", " WITH (FORCE)", "")));
@@ -107,6 +120,11 @@ impl Db {
     pub fn url(&self) -> String {
         match self.engine {
             Engine::Sqlite => format!("sqlite://{}", self.path().display()),
+            Engine::Bigquery => format!(
+                "bigquery://test-project/{}?credentials=none&endpoint={}",
+                self.name,
+                self.engine.server()
+            ),
             server => format!("{}/{}", server.server(), self.name),
         }
     }
@@ -142,6 +160,7 @@ impl Db {
             Engine::Sqlite => self.on_sqlite(sql)?,
             Engine::Postgres => runtime.block_on(self.on_postgres(sql))?,
             Engine::Mysql | Engine::Mariadb => runtime.block_on(self.on_mysql(sql))?,
+            Engine::Bigquery => self.on_bigquery(sql)?,
         };
         Ok(rows
             .into_iter()
@@ -184,6 +203,25 @@ impl Db {
             }
         }
         Ok(found)
+    }
+
+    /// The tests' tables are written for the other engines, whose keys BigQuery does not enforce.
+    fn on_bigquery(&self, sql: &str) -> Result<Cells, String> {
+        assert!(self.engine.server().starts_with("http://127.0.0.1:"), "no test may reach Google");
+        let mut sql =
+            sql.replace(" PRIMARY KEY", "").replace("varchar(", "STRING(").replace(" text", " STRING");
+        while let Some(start) = sql.find(", FOREIGN KEY") {
+            let end = start + sql[start..].find(");").unwrap();
+            sql.replace_range(start..end, "");
+        }
+        let query = json!({"query": sql, "useLegacySql": false, "timeoutMs": 60_000, "defaultDataset": {"datasetId": self.name}});
+        let url = format!("{}/bigquery/v2/projects/test-project/queries", self.engine.server());
+        let answer = super::fetch(&url, &[("content-type", "application/json")], Some(&query.to_string()));
+        let result = Some(answer.json()).filter(|result| result["jobComplete"] == true).ok_or(answer.body)?;
+        let cells = |row: &Value| {
+            row["f"].as_array().unwrap().iter().map(|cell| cell["v"].as_str().map(str::to_owned)).collect()
+        };
+        Ok(result["rows"].as_array().into_iter().flatten().map(cells).collect())
     }
 
     async fn on_postgres(&self, sql: &str) -> Result<Cells, tokio_postgres::Error> {

@@ -8,6 +8,7 @@ mod web;
 use std::{
     path::{Path, PathBuf},
     process::{Command, Output},
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
@@ -16,11 +17,13 @@ pub use engine::{Db, Engine};
 pub use proxy::Proxy;
 pub use serde_json::{Value, json};
 pub use tempfile::{TempDir, tempdir};
-pub use web::{Answer, Site, Web, encoded, fetch, free_port, mock};
+pub use web::{Answer, Site, Web, encoded, fetch, free_port, mock, mock_with_status};
 
-/// Makes a module of tests from a function that takes an engine: for all engines, or for those named.
+/// Makes a module of tests from a function that takes an engine: for those named, or for all that have keys and
+/// triggers. Any test that needs neither adds BigQuery.
 macro_rules! on_engines {
     ($test:ident) => { on_engines!($test: sqlite postgres mysql mariadb); };
+($test:ident + bigquery) => { on_engines!($test: sqlite postgres mysql mariadb bigquery); };
     ($test:ident: $($engine:ident)+) => { mod $test { $(on_engines!(@one $test $engine);)+ } };
     (@one $test:ident sqlite) => {
         #[test]
@@ -71,6 +74,9 @@ pub fn clean(program: impl AsRef<std::ffi::OsStr>) -> Command {
     command
         .env("HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("home"))
         .env("SQLDOCK_PLUGIN_PATH", built("deps"));
+    // Google's library would otherwise look for the real metadata server.
+    static NO_METADATA: LazyLock<String> = LazyLock::new(|| mock(|_, _| json!({})));
+    command.env("GCE_METADATA_HOST", NO_METADATA.trim_start_matches("http://"));
     command
 }
 

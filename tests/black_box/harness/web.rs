@@ -137,12 +137,17 @@ pub fn free_port() -> u16 {
 
 /// Serves JSON on loopback, as `answer` gives it for the server's origin and a request's first line and body.
 pub fn mock(answer: impl Fn(&str, &str) -> Value + Send + 'static) -> String {
+    mock_with_status(move |origin, request| (200, answer(origin, request)))
+}
+
+/// With the status 0, the connection is closed with no answer.
+pub fn mock_with_status(mut answer: impl FnMut(&str, &str) -> (u16, Value) + Send + 'static) -> String {
     use std::io::{BufRead, BufReader, Read, Write};
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let origin = format!("http://{}", listener.local_addr().unwrap());
     let own = origin.clone();
     std::thread::spawn(move || {
-        for mut socket in listener.incoming().take(100).map(Result::unwrap) {
+        for mut socket in listener.incoming().take(5_000).map(Result::unwrap) {
             let mut reader = BufReader::new(&socket);
             let head: Vec<_> =
                 (&mut reader).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
@@ -151,13 +156,16 @@ pub fn mock(answer: impl Fn(&str, &str) -> Value + Send + 'static) -> String {
                 .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
             let mut request = head.join("\n");
             reader.take(length.unwrap_or(0)).read_to_string(&mut request).unwrap();
-            let body = answer(&own, &request).to_string();
-            write!(
-                socket,
-                "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
-                body.len()
-            )
-            .unwrap();
+            let (status, body) = answer(&own, &request);
+            let body = body.to_string();
+            if status > 0 {
+                // The client may have stopped waiting.
+                let _ = write!(
+                    socket,
+                    "HTTP/1.1 {status} X\r\nmetadata-flavor: Google\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+                    body.len()
+                );
+            }
         }
     });
     origin

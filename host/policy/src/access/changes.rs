@@ -118,7 +118,7 @@ pub(super) fn emptied_tables(tokens: &Tokens<'_>) -> Vec<Name> {
 }
 
 pub(super) fn count_of_matches(tokens: &Tokens<'_>) -> Option<(String, usize)> {
-    let table = tokens.any_phrase(0, &["UPDATE", "DELETE FROM"])?;
+    let table = tokens.any_phrase(0, &["UPDATE", "DELETE FROM", "DELETE"])?;
     let find =
         |words: &[&str]| tokens.level(table).find(|at| tokens.is_any(*at, words)).unwrap_or(tokens.len());
     let (table_end, rest) = (

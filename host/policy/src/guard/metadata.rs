@@ -95,10 +95,12 @@ impl Guard<'_> {
                 + table.referenced_by.len()
                 + table.indexes.len()
                 + table.triggers.len()
+                + table.facts.len()
                 + usize::from(table.definition.is_some())
         };
         let before = count(table);
         table.indexes.retain(|index| !verdict.is_named_in(&index.definition, self));
+        table.facts.retain(|(_, value)| !verdict.is_named_in(value, self));
         table.definition.take_if(|_| verdict.opaque || verdict.needs_splice());
         for (keys, inbound) in [(&mut table.constraints, false), (&mut table.referenced_by, true)] {
             for key in std::mem::take(keys) {
@@ -163,9 +165,7 @@ impl Guard<'_> {
         query.table_like = likes.next().filter(|_| rule != Rule::Schemas);
         Ok(self.catalog.tables(&query)?.iter().any(|table| match rule {
             Rule::Schemas => pattern.fits(&[&table.name.schema]),
-            _ if on_columns => {
-                table.columns.iter().any(|column| pattern.fits_column(&table.name, &column.name))
-            }
+            _ if on_columns => table.columns.iter().any(|column| pattern.fits_column(&table.name, column)),
             _ => pattern.fits_table(&table.name),
         }))
     }

@@ -5,6 +5,7 @@
 //! cannot be replaced, in a view's definition or as a write's target, is held to stricter rules.
 
 mod cascade;
+mod estimate;
 mod listing;
 mod metadata;
 mod relations;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use sqldock_plugin_api::{Column, Detail, Name, SystemRelation, Table, TableKind, TableQuery};
 
-use super::{Guard, Result, scope::Columns};
-use crate::{Denial, Mask, Refusal, Rule, Rules, names::loose, sql::Tokens};
+use super::{Guard, Result, scope::Columns, walk::Walked};
+use crate::{Denial, Mask, Policy, Refusal, Rule, names::loose, sql::Tokens};
 
 const MAX_VIEW_DEPTH: usize = 32;
 pub(super) const ASK_FOR_TRUST: &str =
@@ -30,6 +30,8 @@ pub(super) struct Verdict {
     pub system: Option<SystemRelation>,
     /// Whether it rests on something that was trusted and not judged.
     pub opaque: bool,
+    /// The relations behind it, at any depth.
+    pub reads: Vec<Name>,
 }
 
 impl Verdict {
@@ -41,7 +43,8 @@ impl Verdict {
                 _ => columns.visible.push(loose(&column.name)),
             }
         }
-        Self { table, treatments, columns: Arc::new(columns), system: None, opaque: false }
+        let reads = table.descendants.iter().map(|child| child.name.clone()).collect();
+        Self { table, treatments, columns: Arc::new(columns), system: None, opaque: false, reads }
     }
 
     pub fn each(&self) -> impl Iterator<Item = (&Column, Treatment)> {
@@ -75,7 +78,8 @@ fn mentions(guard: &Guard<'_>, sql: &str, names: &[String]) -> bool {
 }
 
 /// The rule that closes a table by its own name or a relative's, if one does.
-fn closed_by_name(rules: &Rules, table: &Table) -> Option<Refusal> {
+fn closed_by_name(policy: &Policy, table: &Table) -> Option<Refusal> {
+    let rules = &policy.rules;
     let refuse =
         |rule: Rule, why: &str| {
             Some(rule.refuse(
@@ -98,11 +102,12 @@ fn closed_by_name(rules: &Rules, table: &Table) -> Option<Refusal> {
     }
     let parents = table.ancestors.iter().filter(|parent| parent.partition).map(|parent| &parent.name);
     let names: Vec<_> = parents.chain([&table.name]).collect();
-    if !rules
-        .allow_tables
-        .iter()
-        .all(|list| list.iter().any(|pattern| names.iter().any(|name| pattern.fits_table(name))))
-    {
+    // A list that was written for one project must not open the same names in another.
+    let elsewhere = policy.dialect.lexicon.path_names && table.name.schema.contains('.');
+    let allows = |pattern: &crate::Pattern| {
+        names.iter().any(|name| pattern.fits_table(name)) && (!elsewhere || pattern.parts().len() > 2)
+    };
+    if !rules.allow_tables.iter().all(|list| list.iter().any(allows)) {
         return refuse(Rule::AllowTables, "is not among the allowed tables");
     }
     None
@@ -143,7 +148,7 @@ impl Guard<'_> {
     /// The refusal for a name that is not found. It reads the same whether or not a closed table exists.
     pub(super) fn unknown(&self, name: &Name) -> Denial {
         let table = Table { name: name.clone(), ..Table::default() };
-        let closed = closed_by_name(&self.policy.rules, &table)
+        let closed = closed_by_name(self.policy, &table)
             .filter(|refusal| refusal.rule != Rule::Schemas || !name.schema.is_empty());
         let hint = "tables_list and columns_search show what there is";
         closed
@@ -183,20 +188,21 @@ impl Guard<'_> {
             }
             return Ok(verdict);
         }
-        if let Some(refusal) = closed_by_name(rules, table) {
+        if let Some(refusal) = closed_by_name(self.policy, table) {
             return Err(refusal.into());
         }
         if !verdict.opaque
             && !matches!(table.kind, TableKind::Table | TableKind::Partitioned | TableKind::Sequence)
         {
-            verdict.opaque = self.judge_definition(table)?;
+            let inner = self.judge_definition(table)?;
+            verdict.opaque = inner.is_opaque();
+            verdict.reads.extend(inner.relations().cloned());
         }
         Ok(verdict)
     }
 
-    /// Passes a view or virtual table only if it touches nothing guarded. Gives whether it rests on
-    /// something trusted.
-    fn judge_definition(&mut self, table: &Table) -> Result<bool> {
+    /// Passes a view or virtual table only if it touches nothing guarded. Gives what it reads.
+    fn judge_definition(&mut self, table: &Table) -> Result<Walked> {
         let refuse = |rule: Rule, why: &str| {
             Err(rule.refuse(format!("`{}` {why}", table.name.name), ASK_FOR_TRUST).into())
         };
@@ -214,8 +220,8 @@ impl Guard<'_> {
         let judged =
             Tokens::new(definition, &self.policy.dialect).map_err(Denial::from).and_then(
                 |tokens| match table.kind {
-                    TableKind::Virtual => self.check_module_arguments(&tokens).map(|()| false),
-                    _ => Ok(self.walk(&tokens, 0, true)?.uses.iter().any(|used| used.verdict.opaque)),
+                    TableKind::Virtual => self.check_module_arguments(&tokens).map(|()| Walked::default()),
+                    _ => self.walk(&tokens, 0, true),
                 },
             );
         self.bodies = outer_bodies;
@@ -263,16 +269,15 @@ impl Guard<'_> {
         let relatives = table.ancestors.iter().chain(&table.descendants).map(|relative| &relative.name);
         let names: Vec<_> = relatives.chain([&table.name]).collect();
         let by_name = |column: &Column| {
-            let fits =
-                |pattern: &crate::Pattern| names.iter().any(|name| pattern.fits_column(name, &column.name));
+            let fits = |pattern: &crate::Pattern| names.iter().any(|name| pattern.fits_column(name, column));
             if rules.hidden_columns.iter().any(fits) {
                 return Treatment::Hidden;
             }
             let masks =
                 rules.masked_columns.iter().filter(|(pattern, _)| fits(pattern)).map(|(_, mask)| *mask);
-            masks
-                .reduce(|a, b| if a == b { a } else { Mask::Redact })
-                .map_or(Treatment::Shown, Treatment::Masked)
+            masks.reduce(|a, b| if a == b { a } else { Mask::Redact }).map_or(Treatment::Shown, |mask| {
+                Treatment::Masked(if column.fields.is_empty() { mask } else { Mask::Redact })
+            })
         };
         let mut treatments: Vec<_> = table.columns.iter().map(by_name).collect();
         // What is generated from a guarded column is hidden, and so on from that.

@@ -90,8 +90,14 @@ impl Guard<'_> {
                 }
                 None => !routine.needs_schema || path.contains(&routine.name.schema),
             };
-            let safe =
-                listed(&self.policy.dialect.safe_functions, &loose(&call.name)) && call.schema.is_none();
+            let in_full =
+                call.schema.iter().cloned().chain([loose(&call.name)]).collect::<Vec<_>>().join(".");
+            // A pattern for plain names must not fit one in a schema.
+            let safe_functions = &self.policy.dialect.safe_functions;
+            let safe = match call.schema {
+                Some(_) => safe_functions.contains(&in_full),
+                None => !in_full.contains('.') && listed(safe_functions, &in_full),
+            };
             let trusted =
                 || self.policy.rules.trusts(&Name::new(call.schema.clone().unwrap_or_default(), &call.name));
             // A catalog that lists the built-in functions too leaves nothing for an unknown name to run.

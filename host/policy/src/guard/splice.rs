@@ -23,7 +23,11 @@ impl Guard<'_> {
         let mut edits = walked.edits.clone();
         for used in &walked.uses {
             // A database's name in front stays, for the engine to check.
-            let first = used.chain.qualifier().unwrap_or(used.chain.first);
+            let first = used
+                .chain
+                .qualifier()
+                .filter(|_| !tokens.dialect.lexicon.path_names)
+                .unwrap_or(used.chain.first);
             let table = tokens.source(used.chain.first..first).to_owned()
                 + &tokens.dialect.quote_table(&used.verdict.table.name);
             if used.verdict.needs_splice() {
@@ -60,7 +64,8 @@ impl Guard<'_> {
         if used.alias.is_some() && !wrapped && tokens.is(head_end, ")") {
             start = tokens.opener(head_end);
         }
-        let mut alias = tokens.text(chain.last);
+        let own_name = dialect.quote(&used.verdict.table.name.name);
+        let mut alias = if dialect.lexicon.path_names { &own_name } else { tokens.text(chain.last) };
         if let Some(at) = used.alias {
             head_end = if tokens.is(at + 1, "(") { tokens.after(at + 1) } else { at + 1 };
             alias = tokens.source(at..head_end);

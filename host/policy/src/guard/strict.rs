@@ -58,7 +58,10 @@ pub(super) fn check(tokens: &Tokens<'_>, walked: &Walked) -> Result<(), Refusal>
         let strings = (0..tokens.len()).filter(listed).map(|at| Chain { first: at, last: at });
         let names = tokens
             .chains()
-            .filter(|chain| !walked.definitions.contains(&chain.first) && !tokens.is(chain.end(), "("));
+            .filter(|chain| {
+                !walked.definitions.contains(&chain.first) || walked.arrays.contains(&chain.first)
+            })
+            .filter(|chain| !tokens.is(chain.end(), "("));
         for chain in names.chain(strings).filter(|chain| !tokens.follows(chain.first, &["::"])) {
             check_name(tokens, walked, used, chain)?;
         }
@@ -68,7 +71,8 @@ pub(super) fn check(tokens: &Tokens<'_>, walked: &Walked) -> Result<(), Refusal>
 
 fn check_name(tokens: &Tokens<'_>, walked: &Walked, used: &Use, chain: Chain) -> Result<(), Refusal> {
     let verdict = &used.verdict;
-    let own = [tokens.loose(used.chain.last), tokens.loose(used.alias.unwrap_or(used.chain.last))];
+    let own =
+        [loose(&tokens.table_name(used.chain).name), tokens.loose(used.alias.unwrap_or(used.chain.last))];
     let is_row = |name: &String| own.contains(name) || ROW_NAMES.contains(&name.as_str());
     let is_shown = |name: &str| {
         verdict.each().any(|(column, treatment)| treatment == Treatment::Shown && loose(&column.name) == name)

@@ -202,7 +202,12 @@ impl Adapter<'_> {
         self.emit(
             at,
             Token::Word(Word {
-                value: self.tokens.name(at).into_owned(),
+                // The parser would split a path into names that have no token.
+                value: if self.tokens.dialect.lexicon.path_names {
+                    self.tokens.name(at).replace('.', "_")
+                } else {
+                    self.tokens.name(at).into_owned()
+                },
                 quote_style,
                 keyword: Keyword::NoKeyword,
             }),
@@ -236,6 +241,13 @@ impl Adapter<'_> {
                     tokens.after(at + 1)
                 }
                 "(" | "{" => self.group(at, starts_relation),
+                _ if let Some(end) = tokens.after_type_arguments(at) => {
+                    // A typed array or struct reads what an untyped one does, and a cast reads no type.
+                    if !tokens.is(end, "[") {
+                        self.invent("some_type");
+                    }
+                    end
+                }
                 _ if starts_relation && let Some(next) = self.relation(at) => next,
                 _ if tokens.kind(at) == Kind::Word
                     && let Some(next) = self.keyword(at) =>
@@ -429,6 +441,12 @@ impl Adapter<'_> {
         if dropped {
             return Some(at + 1);
         }
+        if tokens.is(at, "AS")
+            && follows(&["SELECT", "DISTINCT", "ALL"])
+            && ["struct", "value"].contains(&tokens.loose(at + 1).as_str())
+        {
+            return Some(at + 2);
+        }
         if follows(&["AS"]) {
             return tokens.any_phrase(at, &["MATERIALIZED (", "NOT MATERIALIZED ("]).map(|next| next - 1);
         }
@@ -480,7 +498,7 @@ impl Adapter<'_> {
             (Kind::Dot, _) => Token::Period,
             (Kind::Operator, "*") => Token::Mul,
             (Kind::Operator, "=>") => Token::RArrow,
-            (Kind::Operator, "<") if tokens.follows(at, &["ARRAY", "STRUCT"]) => Token::Lt,
+
             (Kind::Operator, ">") => Token::Gt,
             (Kind::Operator, _) if text == "=" || tokens.is_any(at + 1, &["ANY", "ALL", "SOME"]) => Token::Eq,
             // In `SET a=-1` the first sign is the assignment.

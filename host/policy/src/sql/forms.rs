@@ -51,6 +51,23 @@ impl Tokens<'_> {
         self.after_names_in_parentheses(open).map(|end| open + 1..end)
     }
 
+    /// The index after `ARRAY<..>`, `STRUCT<..>` or `RANGE<..>` at `at`.
+    pub fn after_type_arguments(&self, at: usize) -> Option<usize> {
+        if !self.dialect.field_joins
+            || !self.is(at + 1, "<")
+            || !["array", "struct", "range"].contains(&self.loose(at).as_str())
+        {
+            return None;
+        }
+        let mut depth = 0_usize;
+        let last = self.level(at + 1).find(|at| {
+            let signs = if self.kind(*at) == Kind::Operator { self.text(*at) } else { "" };
+            depth = (depth + signs.matches('<').count()).saturating_sub(signs.matches('>').count());
+            depth == 0
+        })?;
+        (!(at..last).any(|at| self.is_any(at, &["SELECT", "FROM", "."]))).then_some(last + 1)
+    }
+
     /// The index after `(a, b)` or `()` at `open`.
     pub fn after_names_in_parentheses(&self, open: usize) -> Option<usize> {
         let close = self.phrase(open, "(").map(|first| self.after_names(first).unwrap_or(first))?;

@@ -142,7 +142,7 @@ impl Lexer<'_, '_> {
                 (Kind::String, self.string(at, lexicon.backslash_escapes)?)
             }
             b'"' => (Kind::Quoted, self.quoted(at, false)?),
-            b'`' if lexicon.backtick_names => (Kind::Quoted, self.quoted(at, lexicon.triple_strings)?),
+            b'`' if lexicon.backtick_names => (Kind::Quoted, self.backticked(at)?),
             b'[' if lexicon.bracket_names => (Kind::Quoted, self.until(at, at + 1, "]")?),
             b'$' if lexicon.dollar_placeholders && next.is_ascii_digit() => {
                 (Kind::Param, self.digits(at + 1))
@@ -214,8 +214,31 @@ impl Lexer<'_, '_> {
             [b'&', b'\'', ..] if lexicon.unicode_names && is(&["u"]) => {
                 (Kind::String, self.quoted(end + 1, false)?)
             }
+            [b'-', ..] if lexicon.path_names => (Kind::Word, self.dashed_name(end).unwrap_or(end)),
             _ => (Kind::Word, end),
         })
+    }
+
+    /// The end of `my-project` in `FROM my-project.data.t`, given that of its first word.
+    fn dashed_name(&self, first_end: usize) -> Option<usize> {
+        let is = |back: usize, words: &str| {
+            let token = self.tokens.len().checked_sub(back).map(|at| self.tokens[at].text);
+            token.is_some_and(|token| words.split(' ').any(|word| word.eq_ignore_ascii_case(token)))
+        };
+        // After `EXTRACT(DAY FROM` and `IS DISTINCT FROM`, a dash is a minus.
+        let starts_table = is(1, "FROM JOIN INTO UPDATE DELETE INSERT MERGE USING TABLE")
+            && !(is(1, "FROM") && (is(2, "DISTINCT )") || is(4, "EXTRACT")));
+        let end = self.skip(first_end, |byte| in_word(byte) || byte == b'-');
+        (starts_table && self.byte(end) == b'.' && !self.sql[first_end..end].contains("--")).then_some(end)
+    }
+
+    /// Where a name can hold escapes, they could spell a guarded one.
+    fn backticked(&self, start: usize) -> Result<usize, Refusal> {
+        let end = self.quoted(start, false)?;
+        match self.lexicon.triple_strings && self.sql[start..end].contains('\\') {
+            true => Err(self.unreadable(start, "a name with a backslash")),
+            false => Ok(end),
+        }
     }
 
     fn until(&self, start: usize, from: usize, closer: &str) -> Result<usize, Refusal> {

@@ -210,6 +210,11 @@ impl<'s> Tokens<'s> {
     }
 
     pub fn table_name(&self, chain: Chain) -> Name {
+        if self.dialect.lexicon.path_names {
+            let path = chain.parts().map(|at| self.name(at)).collect::<Vec<_>>().join(".");
+            let (schema, name) = path.rsplit_once('.').unwrap_or(("", &path));
+            return Name::new(schema, name);
+        }
         Name::new(
             chain.qualifier().map(|schema| self.name(schema)).unwrap_or_default(),
             self.name(chain.last),

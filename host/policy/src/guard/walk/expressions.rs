@@ -68,6 +68,13 @@ impl Walker<'_, '_> {
         let Some(chain) = tokens.chain(at).filter(|chain| starts && !tokens.is(chain.end(), "(")) else {
             return Ok(());
         };
+        // In `address.city` or `u.address.city`, the column is not the last name.
+        if tokens.dialect.field_joins && chain.last > chain.first {
+            match scope::find(&self.scopes, &tokens.loose(at)) {
+                Some(source) => source.columns.refuse_hidden(&tokens.loose(at + 2))?,
+                None => _ = scope::bind(&self.scopes, &tokens.loose(at))?,
+            }
+        }
         let star = tokens.is(chain.end(), ".");
         let (qualifier, column) = if star {
             (Some(chain.last), String::new())
@@ -103,7 +110,9 @@ impl Walker<'_, '_> {
         }
         // A subquery has no schema, so `shop.users.name` must lose its front.
         let spliced = source.as_ref().and_then(|source| self.spliced(source)).is_some();
-        if let Some(qualifier) = qualifier.filter(|qualifier| spliced && *qualifier > chain.first) {
+        if let Some(qualifier) =
+            qualifier.filter(|qualifier| spliced && *qualifier > chain.first && !tokens.dialect.field_joins)
+        {
             self.walked.edits.push(Edit { tokens: chain.first..qualifier, text: String::new() });
         }
         if !known && tokens.dialect.row_id_names.contains(&column) {

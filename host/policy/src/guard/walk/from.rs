@@ -71,6 +71,7 @@ impl Walker<'_, '_> {
                 let alias_token = alias.as_ref().and_then(|alias| token_of(&alias.name));
                 let source = match args {
                     Some(_) => self.table_function(chain, alias.is_some())?,
+                    None if let Some(items) = self.field_join(chain, alias.is_some())? => items,
                     None => match self.cte(chain, alias.is_some())? {
                         Some(source) => source,
                         None => self.table(chain, alias_token, strict)?,
@@ -141,6 +142,28 @@ impl Walker<'_, '_> {
         let chain = chain.ok_or_else(|| unsupported("this way of naming a table"))?;
         self.walked.definitions.extend(chain.parts());
         Ok(chain)
+    }
+
+    /// An array of an earlier source, as in `FROM t, t.items`. It runs inside UNNEST, where it cannot be
+    /// taken for a table.
+    fn field_join(&mut self, chain: Chain, aliased: bool) -> Result<Option<Source>> {
+        let tokens = self.tokens;
+        let owner = scope::find(&self.scopes, &tokens.loose(chain.first));
+        let Some(owner) = owner.filter(|_| tokens.dialect.field_joins && chain.last > chain.first) else {
+            return Ok(None);
+        };
+        owner.columns.refuse_hidden(&tokens.loose(chain.first + 2))?;
+        if self.definition && self.guard.lookup(&tokens.table_name(chain))?.is_some() {
+            return Err(unsupported("an array that is named like a table"));
+        }
+        // It names a column, which the rules for an unspliced table must see.
+        self.walked.arrays.insert(chain.first);
+        let alias = if aliased { String::new() } else { format!(" AS {}", tokens.text(chain.last)) };
+        let path = chain.first..chain.end();
+        self.walked
+            .edits
+            .push(Edit { text: format!("UNNEST({}){alias}", tokens.source(path.clone())), tokens: path });
+        Ok(Some(Source { name: tokens.loose(chain.last), columns: Columns::unknown(), used: None }))
     }
 
     fn cte(&mut self, chain: Chain, aliased: bool) -> Result<Option<Source>> {

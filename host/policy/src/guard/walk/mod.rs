@@ -44,12 +44,26 @@ pub(super) struct Walked {
     pub uses: Vec<Use>,
     /// Tokens that name a relation or give a name, and so refer to no column.
     pub definitions: HashSet<usize>,
+    /// Those of them that start the path of an array instead.
+    pub arrays: HashSet<usize>,
     /// The loose name of every source that is not a strict use.
     pub other_sources: HashSet<String>,
     /// The name of each WITH query, as it will run.
     pub cte_names: Vec<String>,
     /// Repairs for what the splice would break.
     pub edits: Vec<Edit>,
+}
+
+impl Walked {
+    /// Whether it rests on something that was trusted and not judged.
+    pub fn is_opaque(&self) -> bool {
+        self.uses.iter().any(|used| used.verdict.opaque)
+    }
+
+    /// Each relation that it uses, and those behind them.
+    pub fn relations(&self) -> impl Iterator<Item = &sqldock_plugin_api::Name> {
+        self.uses.iter().flat_map(|used| used.verdict.reads.iter().chain([&used.verdict.table.name]))
+    }
 }
 
 struct Walker<'w, 'g> {
