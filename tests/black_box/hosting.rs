@@ -125,6 +125,38 @@ fn roles_only_narrow_and_a_reload_applies_at_once() {
 }
 
 #[test]
+fn revoking_the_last_token_stops_its_running_call() {
+    let folder = tempdir().unwrap();
+    let (file, connection) = (
+        folder.path().join("sqldock.toml"),
+        format!("connections.main = '{}'\n", Engine::Sqlite.shop().url()),
+    );
+    fs::write(&file, format!("{connection}tokens.only = '{TOKEN}'")).unwrap();
+    let web = Web::start(sqldock().arg("--config").arg(&file));
+    let endless =
+        json!({"name": "sql_query", "arguments": {"sql": crate::budgets::endless(Engine::Sqlite, "")}});
+    std::thread::scope(|threads| {
+        let running = threads.spawn(|| web.url.request(TOKEN, "tools/call", &endless).status);
+        web.query(TOKEN, "SELECT 1").ok();
+        fs::write(&file, &connection).unwrap();
+        assert_eq!(running.join().unwrap(), 401);
+    });
+    eventually("the call is stopped", || web.server.stderr().contains("Cancelled"));
+    assert_eq!(web.list_tools(TOKEN).status, 401);
+}
+
+#[test]
+fn settings_that_only_look_narrow_are_refused() {
+    for (name, value, expected) in [
+        ("DB_ROLES", "{}", "all rights"),
+        ("DB_ROLES", r#"{"r": {"members": ["*"], "allow_tables": []}}"#, "allow everything"),
+        ("MCP_TOKENS", r#"{"old": false}"#, "no token"),
+    ] {
+        assert_has!(run(with_token(Engine::Sqlite.shop()).env(name, value)).stderr, expected);
+    }
+}
+
+#[test]
 #[ignore = "needs openssl and Python; tests/run installs them"]
 fn it_serves_tls() {
     let folder = tempdir().unwrap();

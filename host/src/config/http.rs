@@ -249,8 +249,13 @@ impl HttpConfig {
     /// A token may be written as `sha256:` and its hash, so that the settings hold no secret.
     fn add_token(&mut self, caller: &str, token: &Setting) -> Result<()> {
         let text = token.text()?;
-        let hash = text.strip_prefix("sha256:").map_or_else(|| Self::hash(&text), str::to_lowercase);
-        self.tokens.retain(|(name, _)| name != caller);
+        if ["true", "false"].contains(&text.as_str()) || text.starts_with("${") {
+            return Err(token
+                .error("this is no token; to turn one off, delete it, and for a variable use MCP_TOKENS"));
+        }
+        let hash =
+            text.to_lowercase().strip_prefix("sha256:").map_or_else(|| Self::hash(&text), str::to_owned);
+        self.tokens.retain(|(name, _)| !name.eq_ignore_ascii_case(caller));
         if text.is_empty()
             || hex::decode(&hash).map_or(true, |bytes| bytes.len() != 32)
             || self.tokens.iter().any(|(_, known)| *known == hash)
@@ -268,7 +273,7 @@ impl HttpConfig {
         own.into_iter().try_for_each(|setting| self.set(&setting))?;
         variable("tokens", "MCP_TOKENS".into()).map_or(Ok(()), |tokens| self.add_tokens(&tokens))?;
         // Other programs use these names too, so they are read only when they matter.
-        let port = variable("port", "PORT".into()).filter(|_| environment.get("MCP_LISTEN").is_none());
+        let port = variable("port", "PORT".into());
         self.ambient =
             SIGN_IN_KEYS.iter().filter_map(|key| variable(key, key.to_uppercase())).chain(port).collect();
         Ok(())
@@ -292,6 +297,17 @@ impl HttpConfig {
         self.problem().map_or(Ok(()), |problem| Err(problem.to_owned()))
     }
 
+    /// Fails if nobody could call. That stops only start-up, since a reload may revoke the last caller.
+    pub fn check_has_callers(&self) -> Result<()> {
+        if !self.no_auth && self.tokens.is_empty() && self.login().is_none() && self.oidc_issuer.is_none() {
+            return Err("HTTP needs a credential: set MCP_BEARER_TOKEN, AUTH_MODE=oauth or OIDC_ISSUER, or pass --no-auth on loopback".into());
+        }
+        if self.login() == Some(Login::GitHub) && self.oauth_allowed_users.is_empty() {
+            return Err("sign-in by GitHub needs OAUTH_ALLOWED_USERS".into());
+        }
+        Ok(())
+    }
+
     /// How people sign in, if the built-in authorization server is on.
     pub fn login(&self) -> Option<Login> {
         let implied = if self.github_client_id.is_some() { Login::GitHub } else { Login::Password };
@@ -300,23 +316,17 @@ impl HttpConfig {
 
     fn problem(&self) -> Option<&'static str> {
         let (local, login) = (self.listen.ip().is_loopback(), self.login());
-        let has_credential = !self.tokens.is_empty() || login.is_some() || self.oidc_issuer.is_some();
+
         let shared = |password: &String| {
             self.tokens.iter().any(|(_, token)| token == password)
                 || self.oauth_password.as_ref() == Some(password)
         };
-        let github_ready = self.github_client_id.is_some()
-            && self.github_client_secret.is_some()
-            && !self.oauth_allowed_users.is_empty();
+        let github_ready = self.github_client_id.is_some() && self.github_client_secret.is_some();
         let problems = [
             (self.no_auth && !local, "--no-auth is allowed only on a loopback address"),
             (
                 self.no_auth && (self.public_url.is_some() || !self.allowed_hosts.is_empty()),
                 "--no-auth cannot be used behind a proxy, which public_url and allowed_hosts are for",
-            ),
-            (
-                !self.no_auth && !has_credential,
-                "HTTP needs a credential: set MCP_BEARER_TOKEN, AUTH_MODE=oauth or OIDC_ISSUER, or pass --no-auth on loopback",
             ),
             (self.tls_cert.is_some() != self.tls_key.is_some(), "TLS needs both tls_cert and tls_key"),
             (
@@ -329,7 +339,7 @@ impl HttpConfig {
             ),
             (
                 login == Some(Login::GitHub) && !github_ready,
-                "sign-in by GitHub needs GITHUB_CLIENT_ID, GITHUB_CLIENT_SECRET and OAUTH_ALLOWED_USERS",
+                "sign-in by GitHub needs GITHUB_CLIENT_ID and GITHUB_CLIENT_SECRET",
             ),
             (
                 login.is_some() && !self.public_url.as_ref().map_or(local, Self::is_safe),

@@ -275,6 +275,10 @@ impl Builder<'_> {
             "roles" if !config.roles.is_empty() => {
                 return Err(setting.error("the file has roles already; put them all in one place"));
             }
+            "roles" if setting.entries()?.is_empty() => {
+                return Err(setting
+                    .error("with no role, every caller would have all rights; delete it if you mean that"));
+            }
             "roles" => config.roles = setting.entries()?.iter().map(Role::read).collect::<Result<_>>()?,
             key if Budget::KEYS.contains(&key) => config.budget.set(setting)?,
             "batch_size" => config.batches.size = setting.number(1..=1_000_000)?,

@@ -78,6 +78,11 @@ impl Role {
                 "members" => role.members = setting.list()?,
                 "connections" => role.connections = Some(setting.list()?),
                 "max_calls_per_minute" => role.max_calls_per_minute = setting.number(1..=usize::MAX)?,
+                "allow_tables" | "schemas" if setting.list()?.is_empty() => {
+                    return Err(setting.error(
+                        "an empty list would allow everything; to shut its members out, give them no role",
+                    ));
+                }
                 key if Budget::KEYS.contains(&key) => role.budget.set(&setting)?,
                 key if SHARED_KEYS.contains(&key) => draft.set(&setting, true)?,
                 key => {
@@ -109,9 +114,11 @@ impl Role {
 
     /// Whether it lists a caller who goes by any of these names.
     pub fn has(&self, names: &[String]) -> bool {
-        // Only GitHub's logins are the same in any case.
+        // A name in another case must not fall through to a wider role. Only a provider's opaque ids differ by case.
         let is = |member: &String, name: &String| {
-            member == name || (member.starts_with("github:") && member.eq_ignore_ascii_case(name))
+            member == name
+                || ((member.starts_with("github:") || member.starts_with("token:") || member.contains('@'))
+                    && member.eq_ignore_ascii_case(name))
         };
         self.members.iter().any(|member| member == "*" || names.iter().any(|name| is(member, name)))
     }

@@ -17,6 +17,7 @@ use crate::config::HttpConfig;
 
 pub const READ: &str = "db:read";
 pub const WRITE: &str = "db:write";
+const BYTES_PER_PLACE: usize = 32 << 10;
 
 pub struct Caller {
     /// Its name in the audit log, and the owner of its held commands.
@@ -32,6 +33,12 @@ pub struct Limits {
     queue: Arc<Semaphore>,
 }
 
+/// The scopes that a client should ask for at first. On our own consent page the person can add the other, but
+/// a client of an identity provider would never learn that there are tools that write.
+pub fn first_scopes(site: &Site) -> &'static [&'static str] {
+    if site.config.oidc_issuer.is_some() && site.service.writes() { &[READ, WRITE] } else { &[READ] }
+}
+
 /// A refusal that tells a client where and how to get a token.
 pub fn challenge(visit: &Visit, status: StatusCode, code: &'static str, message: &str) -> Refusal {
     let config = &visit.site.config;
@@ -42,7 +49,7 @@ pub fn challenge(visit: &Visit, status: StatusCode, code: &'static str, message:
         fields.push(if status == StatusCode::FORBIDDEN {
             format!("scope=\"{READ} {WRITE}\"")
         } else {
-            format!("scope=\"{READ}\"")
+            format!("scope=\"{}\"", first_scopes(&visit.site).join(" "))
         });
     }
     Refusal::new(status, code, message)
@@ -81,6 +88,16 @@ pub async fn identify(visit: &Visit, headers: &HeaderMap) -> Result<Caller, Refu
             "the token is unknown, expired or meant for another server",
         )
     })
+}
+
+/// Parsing a request can take a hundred times its size, so a large one takes up more of its caller's queue.
+pub fn widen(place: &mut OwnedSemaphorePermit, site: &Site, body_bytes: usize) -> Result<(), Refusal> {
+    let more = (body_bytes / BYTES_PER_PLACE).min(site.config.max_queue / 2) as u32;
+    let more = place.semaphore().clone().try_acquire_many_owned(more);
+    place.merge(more.map_err(|_| {
+        Refusal::too_many("queue_full", "too many large requests are under way (max_queue)", 1)
+    })?);
+    Ok(())
 }
 
 impl Caller {

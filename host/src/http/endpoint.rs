@@ -73,7 +73,7 @@ pub async fn mcp(
     let (parts, body) = request.into_parts();
     let caller = callers::identify(&visit, &parts.headers).await?;
     let seat = caller.seat(&visit.site)?;
-    let place = caller.admit(&visit.site, seat)?;
+    let mut place = caller.admit(&visit.site, seat)?;
 
     let most = visit.site.config.max_body_bytes;
     let too_large = || {
@@ -93,6 +93,7 @@ pub async fn mcp(
         })?
         .map_err(|_| too_large())?;
 
+    callers::widen(&mut place, &visit.site, body.len())?;
     let service = if caller.may_write { &seat.full } else { &seat.read_only };
     let withheld = |name: String| {
         [&seat.full, service].map(|service| service.tools.iter().any(|tool| tool.name == name))
@@ -106,7 +107,26 @@ pub async fn mcp(
             "this tool needs the scope db:write",
         ));
     }
-    Ok(mcp::answer_http(service.clone(), caller.principal, place, &server.stopping, (parts, body)).await)
+    let headers = parts.headers.clone();
+    // Dropping the answer stops the call, as when its client goes.
+    tokio::select! {
+    biased;
+    answer = mcp::answer_http(service.clone(), caller.principal, place, &server.stopping, (parts, body)) => Ok(answer),
+    refusal = shut_out(&server, visit.clone(), &headers) => Err(refusal),
+    }
+}
+
+/// Completes if a reload takes away a caller's token or role.
+async fn shut_out(server: &Server, mut visit: Visit, headers: &HeaderMap) -> Refusal {
+    loop {
+        visit.site.replaced.cancelled().await;
+        visit.site = server.site();
+        if let Err(refusal) =
+            callers::identify(&visit, headers).await.and_then(|caller| caller.seat(&visit.site).map(drop))
+        {
+            return refusal;
+        }
+    }
 }
 
 pub async fn metrics(Extension(visit): Extension<Visit>, headers: HeaderMap) -> Result<Response, Refusal> {

@@ -47,6 +47,7 @@ pub async fn serve(
     reload: impl FnMut() -> Result<Config, String> + Send + 'static,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), String> {
+    config.http.check_has_callers()?;
     activity::tracked();
     let server = Arc::new(Server {
         site: RwLock::new(Site::new(config)?),

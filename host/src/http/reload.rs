@@ -39,6 +39,7 @@ pub async fn watch(
         match site.await.unwrap_or_else(|| Err("reading them failed".into())) {
             Ok(site) => {
                 let old = std::mem::replace(&mut *server.site.write(), site);
+                old.replaced.cancel();
                 old.service.close_idle(true).await;
                 eprintln!("sqldock: the settings were reloaded");
             }

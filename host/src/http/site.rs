@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use sqldock_policy::Access;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
 use super::{callers::Limits, identity_provider::Keys, secrets::Secrets};
 use crate::{
@@ -30,6 +31,8 @@ pub struct Site {
     pub keys: Keys,
     pub limits: Mutex<HashMap<String, Arc<Limits>>>,
     pub tls: Option<TlsAcceptor>,
+    /// Cancelled once a reload has put another in its place.
+    pub replaced: CancellationToken,
 }
 
 impl Site {
@@ -52,6 +55,7 @@ impl Site {
             keys: Keys::default(),
             limits: Mutex::default(),
             tls: http.tls_cert.as_deref().zip(http.tls_key.as_deref()).map(acceptor).transpose()?,
+            replaced: CancellationToken::new(),
             config: http,
             service,
         }))

@@ -107,7 +107,8 @@ impl ServerHandler for Handler {
         params: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let way = asking::way(&context);
+        // Where there is a console, approving is the operator's, and a client's word for it will not do.
+        let way = if self.service.console { Way::Not } else { asking::way(&context) };
         let answer = asking::answer_in(&params).filter(|_| way == Way::ByResult);
         let request = Request {
             principal: self.principal.clone(),

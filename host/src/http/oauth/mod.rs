@@ -20,7 +20,7 @@ pub use tokens::caller_of;
 
 use super::{
     Server,
-    callers::{READ, WRITE},
+    callers::{READ, WRITE, first_scopes},
     edge::Visit,
     endpoint::not_found,
 };
@@ -76,7 +76,7 @@ async fn resource_metadata(Extension(visit): Extension<Visit>) -> Response {
         "resource": visit.resource(),
         "resource_name": "sqldock",
         "authorization_servers": [issuer],
-        "scopes_supported": [READ],
+        "scopes_supported": first_scopes(&visit.site),
         "bearer_methods_supported": ["header"],
     }))
     .into_response()
