@@ -158,3 +158,10 @@ start_bigquery() {
   await bigquery "$tools/bigquery/bin/python" -c 'import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1])' \
     "$SQLDOCK_TEST_BIGQUERY_URL/bigquery/v2/projects/test-project/datasets"
 }
+
+# Builds the DuckDB driver, which is a workspace of its own.
+use_duckdb() {
+  once duckdb from_conda duckdb libduckdb=1.5.1
+  export DUCKDB_LIB_DIR=$tools/duckdb/lib SQLDOCK_TEST_DUCKDB=$PWD/target/duckdb/debug
+  cargo build --locked --manifest-path plugins/duckdb/Cargo.toml --target-dir target/duckdb
+}

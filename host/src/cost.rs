@@ -58,7 +58,7 @@ impl Reservation<'_> {
             {
                 self.bytes
             }
-            Err(_) => 0,
+            Err(error) => error.bytes_billed.map_or(0, signed),
         };
         let params = [Cell::Int(billed - self.bytes), Cell::text(&self.principal), Cell::Int(self.day)];
         let sql = "UPDATE sqldock_usage SET bytes = bytes + ? WHERE principal = ? AND day = ?";

@@ -9,6 +9,7 @@ mod audit;
 mod call;
 mod cli;
 mod config;
+mod conformance;
 mod cost;
 mod database;
 mod drivers;

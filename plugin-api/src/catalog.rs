@@ -50,6 +50,18 @@ pub struct TableQuery {
     pub detail: Detail,
 }
 
+impl TableQuery {
+    /// Answers this from all of a catalog's tables, for an engine in whose names case does not count.
+    pub fn pick(&self, tables: impl IntoIterator<Item = Table>) -> Vec<Table> {
+        let fits = |asked: &str, own: &str| asked.is_empty() || asked.eq_ignore_ascii_case(own);
+        let wanted = |Table { name, .. }: &Table| match &self.named {
+            Some(asked) => fits(&asked.schema, &name.schema) && asked.name.eq_ignore_ascii_case(&name.name),
+            None => fits(self.schema.as_deref().unwrap_or_default(), &name.schema),
+        };
+        tables.into_iter().filter(wanted).collect()
+    }
+}
+
 /// How much a [`TableQuery`] asks for. Each level includes the one before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Detail {

@@ -58,6 +58,8 @@ pub struct Dialect {
     pub changed_rows: Option<String>,
     /// Whether a row that an upsert or a `REPLACE` overwrites counts as two affected rows.
     pub overwrites_count_twice: bool,
+    /// Words besides `SELECT`, `WITH`, `VALUES`, `TABLE` and `FROM` that can start a subquery. Data rules refuse those.
+    pub subquery_words: Vec<String>,
     /// Whether transactions lack `SAVEPOINT`.
     pub no_savepoints: bool,
     /// Whether `FROM t, t.items` reads the array `items` of each row of `t`.

@@ -59,6 +59,8 @@ pub struct ErrorParts {
     pub constraint: Option<String>,
     /// Set only when the statement certainly never reached the engine.
     pub not_run: bool,
+    /// The bytes that are charged for the statement all the same.
+    pub bytes_billed: Option<u64>,
 }
 
 impl Error {

@@ -111,6 +111,8 @@ fn ordinary_sql_works_under_data_rules(engine: Engine) {
         "SELECT u.name FROM test-project.shop.users u WHERE u.address.city = 'Oslo'",
         "SELECT name FROM `shop`.users u, u.tags AS tag WHERE tag = 'a'",
         "SELECT name FROM users u CROSS JOIN UNNEST(u.tags) AS tag WITH OFFSET AS place WHERE place = 1",
+        "SELECT MIN(name) FROM test-project.shop.users",
+        "SELECT name, FROM users u, u.tags tag WITH OFFSET o WHERE o = 1",
         "SELECT name FROM users WHERE tags[SAFE_OFFSET(0)] = 'a' # first",
         "SELECT * EXCEPT (id, email, tags, address) FROM users QUALIFY ROW_NUMBER() OVER (ORDER BY id) = 1",
         "SELECT (SELECT AS STRUCT name, id).name FROM users WHERE SAFE_CAST(id AS STRING) = '1'",
@@ -149,6 +151,8 @@ fn nothing_gets_round_the_data_rules(engine: Engine) {
         "SELECT * FROM `region-us`.INFORMATION_SCHEMA.JOBS",
         "SELECT * FROM shop.__TABLES__",
         "FROM users |> SELECT ssn",
+        "WITH `FROM` AS (SELECT id FROM users) SELECT * FROM (FROM users)",
+        "SELECT CAST(ARRAY_TO_STRING(ARRAY(FROM users |> SELECT ssn), '') AS STRING) FROM users",
         "EXECUTE IMMEDIATE 'SELECT * FROM payments'",
         "EXPORT DATA OPTIONS (uri = 'x') AS SELECT 1",
     ] {
@@ -159,6 +163,7 @@ fn nothing_gets_round_the_data_rules(engine: Engine) {
         "UPDATE `test-project.shop.users` SET name = TO_JSON_STRING(users) WHERE id = 0",
         "UPDATE users u SET name = (SELECT MAX(code) FROM u.codes AS code) WHERE id = 0",
         "UPDATE users SET name = passport.secret_number WHERE id = 0",
+        "UPDATE users AS id SET name = TO_JSON_STRING(id) WHERE name = ''",
         "DELETE payments WHERE id = 0",
     ] {
         let text = execute(&mut client, sql).text;

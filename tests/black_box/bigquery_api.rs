@@ -271,6 +271,30 @@ fn passing_faults_are_retried_and_a_write_runs_once() {
     assert_lacks!(client.stderr(), "MARK");
 }
 
+#[test]
+fn a_commit_whose_end_cannot_be_seen_is_not_called_rolled_back() {
+    let google = Google::start(|request, index| {
+        failure(401, "authError").filter(|_| request.kind == "job" && index == 2)
+    });
+    assert_has!(
+        execute(&mut google.serve(json!({"access": "read_write"})), "INSERT t (n) VALUES (1)").error(),
+        "Outcome unknown"
+    );
+}
+
+#[test]
+fn a_query_counts_even_if_a_page_is_lost_or_its_size_is_concealed() {
+    let google = Google::start(|request, index| match (request.kind, index) {
+        ("results", 0) => Some((200, page(0..1, Some("a")))),
+        ("results", 1) => failure(403, "accessDenied"),
+        ("dry", 1) => dry(json!({"statementType": "SELECT"})),
+        _ => None,
+    });
+    let mut client = Client::start(google.command(json!({})).env("DB_MAX_BYTES_PER_DAY", "11000000000"));
+    assert_has!(client.query("SELECT 1").error(), "accessDenied");
+    assert_has!(client.query("SELECT 1").error(), "would read 10.0 GB, and 9.0 GB");
+}
+
 /// The emulator cannot merge inside a transaction.
 #[test]
 fn a_merge_over_the_cap_is_never_committed() {

@@ -7,6 +7,7 @@
 #[macro_use]
 mod harness;
 
+mod abi;
 mod approvals;
 mod audit;
 mod batches;
@@ -16,8 +17,10 @@ mod budgets;
 mod cases;
 mod clients;
 mod commands;
+mod conformance;
 mod connections;
 mod drivers;
+mod duckdb;
 mod files;
 mod hook;
 mod hosting;

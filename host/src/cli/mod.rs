@@ -3,6 +3,7 @@
 mod approvals;
 mod demo;
 mod plugins;
+mod scaffold;
 mod terminal;
 
 use std::{
@@ -12,7 +13,7 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -118,9 +119,14 @@ enum Command {
     /// Work with the audit file
     #[command(subcommand)]
     Audit(AuditCommand),
-    /// See the drivers
+    /// See, check and start drivers
     #[command(subcommand)]
-    Plugins(Plugins),
+    Plugins(plugins::Command),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder, for a package
+    #[command(hide = true)]
+    Manpages { folder: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -130,12 +136,6 @@ enum AuditCommand {
         /// The file or, after rotation, all of them from the oldest on. By default, the configured one
         files: Vec<PathBuf>,
     },
-}
-
-#[derive(Subcommand)]
-enum Plugins {
-    /// List each driver, and each file that was passed over
-    List,
 }
 
 /// What every command starts from.
@@ -238,7 +238,15 @@ fn run(mut cli: Cli) -> Result<ExitCode> {
             }
             start.finish(crate::audit::verify(&files))
         }
-        Some(Command::Plugins(Plugins::List)) => plugins::list(&start),
+        Some(Command::Plugins(command)) => plugins::run(&start, command),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "sqldock", &mut script);
+            start.finish(Ok(String::from_utf8_lossy(&script).into_owned()))
+        }
+        Some(Command::Manpages { folder }) => clap_mangen::generate_to(Cli::command(), folder)
+            .map(|()| ExitCode::SUCCESS)
+            .map_err(|error| error.to_string()),
     }
 }
 

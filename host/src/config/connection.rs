@@ -194,7 +194,7 @@ impl Draft {
             .as_ref()
             .map(|driver| driver.manifest.name.clone())
             .or(self.engine_name())
-            .unwrap_or_else(|| "database files".into());
+            .unwrap_or_else(|| "file".into());
         let access = self.access.or(common.access).unwrap_or_default();
         self.rules.add(&common.rules);
 

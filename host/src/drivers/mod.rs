@@ -77,6 +77,14 @@ impl Drivers {
         drivers
     }
 
+    /// The driver in one library, and no other.
+    pub fn only(library: &Path) -> Result<Self, String> {
+        let path = std::path::absolute(library).map_err(|error| error.to_string())?;
+        let name = load::driver_name(&path).ok_or("a driver's library is named like libsqldock_<name>.so")?;
+        let driver = load::load(&path, &name).map_err(|why| format!("{}: {why}", library.display()))?;
+        Ok(Self { found: vec![Found { driver: Arc::new(driver), path: Some(path) }], ..Self::default() })
+    }
+
     fn search(&mut self, folder: &Path, named_by_user: bool) {
         if self.searched.iter().any(|searched| searched == folder) {
             return;
@@ -143,8 +151,8 @@ impl Drivers {
         {
             Some(file) => format!("the driver {} was passed over: {}", file.path.display(), file.reason),
             None => format!(
-                "there is no driver for `{engine}`; put its library beside the program or in --plugin-dir \
-                 (`cargo build --release` makes ours), and see `sqldock plugins list`"
+                "there is no driver for `{engine}`; install the package sqldock-{engine}, or put the driver's library beside \
+                 the program or in --plugin-dir; `sqldock plugins list` shows what was found"
             ),
         }
     }

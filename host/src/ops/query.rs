@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sqldock_plugin_api::{Capability, Cell, Estimate, Mode, Outcome, RunOptions, Selection, Sink};
+use sqldock_plugin_api::{Capability, Cell, Class, Estimate, Mode, Outcome, RunOptions, Selection, Sink};
 use sqldock_policy::{Access, Approved, Judged};
 
 use crate::{
@@ -98,7 +98,13 @@ pub fn run(
 ) -> Result<Outcome> {
     let call = link.session.call;
     let reservation = match link.session.has(Capability::Estimates) {
-        true => cost::reserve(call, estimate(link, approved, params)?.bytes.unwrap_or(0))?,
+        // What the engine will not estimate may read up to the limit.
+        true => estimate(link, approved, params).and_then(|estimate| {
+            cost::reserve(
+                call,
+                estimate.bytes.or(estimate.max_bytes.filter(|_| estimate.class != Class::Admin)).unwrap_or(0),
+            )
+        })?,
         false => None,
     };
     // Rows that are filtered out would count towards the engine's limit.

@@ -66,6 +66,11 @@ impl Api {
                 Err(error) if error.kind == ErrorKind::Connection && self.pause(attempt).await => {
                     attempt += 1
                 }
+                // An earlier try may have arrived, before the token ran out.
+                Err(mut error) if attempt > 0 && error.kind == ErrorKind::Settings => {
+                    error.kind = ErrorKind::Connection;
+                    return Err(error);
+                }
                 done => return done,
             }
         }

@@ -158,7 +158,10 @@ impl Api {
             // The statement has been paid for, so the host must not run it again for a lost page.
             self.deliver(&path, &about, job.first_page, items(&fields), options.row_limit, sink)
                 .await
-                .map_err(lasting)?;
+                .map_err(|mut error| {
+                    error.bytes_billed = outcome.bytes_billed;
+                    lasting(error)
+                })?;
         }
         Ok(outcome)
     }
@@ -190,7 +193,7 @@ impl Api {
                     Err(error) if error.kind == ErrorKind::Interrupted => return Err(error),
                     // Only the job itself can say whether it has failed, or just this request.
                     Err(error) => {
-                        job = self.get(&[project, "jobs", &id], &about).await?;
+                        job = self.get(&[project, "jobs", &id], &about).await.map_err(unsettled)?;
                         if job["status"].get("errorResult").is_some() {
                             break;
                         } else {
@@ -205,7 +208,7 @@ impl Api {
                 }
             }
             if job["status"]["state"] != "DONE" {
-                job = self.get(&[project, "jobs", &id], &about).await?;
+                job = self.get(&[project, "jobs", &id], &about).await.map_err(unsettled)?;
             }
             Ok((job, page))
         };
@@ -330,7 +333,9 @@ fn lasting(mut error: Error) -> Error {
 
 /// A failure after which the job may still be running, or may have succeeded.
 fn unsettled(mut error: Error) -> Error {
-    (error.kind, error.code) = (ErrorKind::Connection, None);
+    if error.kind != ErrorKind::Interrupted {
+        (error.kind, error.code) = (ErrorKind::Connection, None);
+    }
     error
 }
 

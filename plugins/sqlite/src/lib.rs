@@ -10,8 +10,9 @@ use sqldock_plugin_api::{Capability, Connection, Driver, Manifest, Result, Targe
 
 export_driver!(Sqlite);
 
+/// The driver.
 #[derive(Default)]
-struct Sqlite;
+pub struct Sqlite;
 
 impl Driver for Sqlite {
     fn manifest(&self) -> Manifest {

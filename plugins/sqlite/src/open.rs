@@ -107,7 +107,10 @@ fn parse_url(url: &str) -> Result<(PathBuf, bool)> {
     let rest = rest.strip_prefix("//").unwrap_or(rest);
     let (path, keys) = rest.split_once('?').unwrap_or((rest, ""));
     if let Some(key) = keys.split('&').find(|key| !["", "mode=ro", "mode=rw"].contains(key)) {
-        return Err(bad(format!("the URL has the unknown setting `{key}`")));
+        return Err(bad(format!(
+            "the URL has an unknown setting `{}`",
+            key.split('=').next().unwrap_or_default()
+        )));
     }
     if path.is_empty() || path.ends_with(":memory:") {
         return Err(bad("the URL must name a file".into()));

@@ -178,7 +178,11 @@ fn masked(dialect: &Dialect, column: &Column, mask: Mask) -> String {
         Mask::Redact => None,
     };
     match (partial, column.family) {
-        (Some(template), family) if !matches!(family, Family::Bytes | Family::Bits) => {
+        // Arrays and structs cannot be cast to text.
+        (Some(template), family)
+            if !matches!(family, Family::Bytes | Family::Bits)
+                && (family != Family::Other || !dialect.field_joins) =>
+        {
             template.replace("{}", &value)
         }
         (_, Family::Text) => "'***'".to_owned(),

@@ -92,7 +92,8 @@ fn check_name(tokens: &Tokens<'_>, walked: &Walked, used: &Use, chain: Chain) ->
             Some(column) => {
                 is_shown(column) || tokens.dialect.row_id_names.contains(column) || is_row(column)
             }
-            None => is_shown(part) && !tokens.is(chain.end(), "."),
+            // Where rows are structs, a row wins over a column of its name.
+            None => !tokens.dialect.field_joins && is_shown(part) && !tokens.is(chain.end(), "."),
         };
         if is_table && !harmless {
             return Err(refusal(verdict, &format!("the whole row `{part}`")));

@@ -225,9 +225,11 @@ impl Adapter<'_> {
             } else if tokens.is_any(at, &["WHERE", "BY", "SELECT", "HAVING", "SET", "RETURNING"]) {
                 in_from &= tokens.is(at + 1, "(") && tokens.follows(at.wrapping_sub(1), &["FOR"]);
             }
-            let starts_relation =
-                in_from && tokens.follows(at, &["FROM", "JOIN", "STRAIGHT_JOIN", ",", "(", "OJ"]);
+            let starts_relation = in_from
+                && !tokens.is(at, "FROM")
+                && tokens.follows(at, &["FROM", "JOIN", "STRAIGHT_JOIN", ",", "(", "OJ"]);
             at = match tokens.text(at) {
+                "," if tokens.dialect.field_joins && tokens.is(at + 1, "FROM") => at + 1,
                 "," if relations => {
                     self.invent("JOIN");
                     at + 1
@@ -449,6 +451,19 @@ impl Adapter<'_> {
         }
         if follows(&["AS"]) {
             return tokens.any_phrase(at, &["MATERIALIZED (", "NOT MATERIALIZED ("]).map(|next| next - 1);
+        }
+        if let Some(alias) = tokens
+            .phrase(at, "WITH OFFSET")
+            .filter(|_| tokens.dialect.field_joins && !follows(&["("]) && at > 0)
+        {
+            let alias = alias + usize::from(tokens.is(alias, "AS"));
+            return Some(
+                alias
+                    + usize::from(
+                        tokens.is_name(alias)
+                            && (tokens.kind(alias) != Kind::Word || !super::is_keyword(tokens, alias)),
+                    ),
+            );
         }
         if tokens.is(at, "USING") && tokens.kind(at + 1) == Kind::Operator {
             return Some(at + 2);

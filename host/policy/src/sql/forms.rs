@@ -54,6 +54,8 @@ impl Tokens<'_> {
     /// The index after `ARRAY<..>`, `STRUCT<..>` or `RANGE<..>` at `at`.
     pub fn after_type_arguments(&self, at: usize) -> Option<usize> {
         if !self.dialect.field_joins
+            || self.follows(at, &["."])
+            || self.kind(at) == Kind::Quoted
             || !self.is(at + 1, "<")
             || !["array", "struct", "range"].contains(&self.loose(at).as_str())
         {

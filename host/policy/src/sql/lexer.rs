@@ -227,7 +227,8 @@ impl Lexer<'_, '_> {
         };
         // After `EXTRACT(DAY FROM` and `IS DISTINCT FROM`, a dash is a minus.
         let starts_table = is(1, "FROM JOIN INTO UPDATE DELETE INSERT MERGE USING TABLE")
-            && !(is(1, "FROM") && (is(2, "DISTINCT )") || is(4, "EXTRACT")));
+            && !(is(1, "FROM")
+                && (is(2, "DISTINCT") || is(4, "EXTRACT") || is(7, "EXTRACT") && is(5, "WEEK")));
         let end = self.skip(first_end, |byte| in_word(byte) || byte == b'-');
         (starts_table && self.byte(end) == b'.' && !self.sql[first_end..end].contains("--")).then_some(end)
     }

@@ -90,6 +90,18 @@ struct Walker<'w, 'g> {
 impl Guard<'_> {
     /// Resolves and judges everything that the statement at token `start` reads or calls.
     pub(super) fn walk(&mut self, tokens: &Tokens<'_>, start: usize, definition: bool) -> Result<Walked> {
+        // The parser may take any of these for something that reads no table.
+        let is_odd_query = |at: usize| {
+            let opens = (tokens.is(at, "FROM") && !tokens.follows(at.wrapping_sub(1), &["TRIM"]))
+                || tokens.dialect.subquery_words.iter().any(|word| tokens.is(at, word));
+            (opens && tokens.follows(at, &["("]))
+                || (tokens.dialect.field_joins
+                    && tokens.kind(at) == crate::sql::Kind::Operator
+                    && tokens.text(at).contains("|>"))
+        };
+        if let Some(at) = (0..tokens.len()).find(|at| is_odd_query(*at)) {
+            return Err(unsupported(&format!("`{}` at {}", tokens.text(at), tokens.place(at))));
+        }
         let mut walker = Walker {
             guard: self,
             tokens,
