@@ -18,7 +18,8 @@ use crate::{
 /// So that one caller cannot bury a person in requests.
 const MAX_PENDING: usize = 100;
 const KEPT_SECONDS: i64 = 24 * 3600;
-const FIELDS: &str = "SELECT id, principal, connection, tool, prompt, status, expires_at, fingerprint";
+const FIELDS: &str =
+    "SELECT id, principal, connection, tool, prompt, status, expires_at, fingerprint, created_at, about";
 
 #[derive(Clone)]
 pub struct Approvals {
@@ -36,6 +37,8 @@ pub struct Held {
     pub prompt: String,
     pub status: String,
     pub seconds_left: i64,
+    /// What the hook was told of it, with `createdAt` and `expiresAt`.
+    pub about: Value,
     fingerprint: String,
 }
 
@@ -44,7 +47,14 @@ impl Held {
         let seconds_left = row.count(6).unwrap_or(0) as i64 - now();
         let expired = seconds_left <= 0 && ["pending", "approved"].contains(&row.str(5));
         let status = if expired { "expired".into() } else { row.text(5) };
+        let mut about: Map<String, Value> = serde_json::from_str(row.str(9)).unwrap_or_default();
+        for (key, column) in [("createdAt", 8), ("expiresAt", 6)] {
+            let time =
+                jiff::Timestamp::from_second(row.count(column).unwrap_or(0) as i64).unwrap_or_default();
+            about.insert(key.into(), format!("{time:.3}").into());
+        }
         Self {
+            about: about.into(),
             id: row.text(0),
             principal: row.text(1),
             connection: row.text(2),
@@ -59,7 +69,7 @@ impl Held {
 
 impl Approvals {
     /// Stores a command. Asking again for the same one gives the same id.
-    pub fn hold(&self, principal: &str, tool: &str, arguments: &Value, ask: &Ask) -> Result<String> {
+    pub fn hold(&self, principal: &str, tool: &str, arguments: &Value, ask: &Ask) -> Result<Held> {
         self.store.change(
             "DELETE FROM sqldock_approvals WHERE expires_at < ?",
             &[Cell::Int(now() - KEPT_SECONDS)],
@@ -68,22 +78,23 @@ impl Approvals {
         if let Some(same) =
             open.iter().find(|held| held.fingerprint == ask.fingerprint && held.status == "pending")
         {
-            return Ok(same.id.clone());
+            return Ok(same.clone());
         }
         if open.len() >= MAX_PENDING {
             return Err(Failure::refused("approval", format!("{MAX_PENDING} commands are waiting already"))
                 .hint("cancel some with approval_cancel"));
         }
-        let (id, arguments) = (format!("apv_{}", random_hex(8)?), arguments.to_string());
+        let (id, arguments, about) =
+            (format!("apv_{}", random_hex(8)?), arguments.to_string(), ask.about.to_string());
         let texts = [&id, principal, &ask.fingerprint, &ask.connection, tool, &arguments, &ask.prompt]
             .map(Cell::text);
         // The clock counts whole seconds, and the time given must not fall short.
-        let times = [now(), now() + self.ttl.as_secs() as i64 + 1].map(Cell::Int);
+        let rest = [Cell::Int(now()), Cell::Int(now() + self.ttl.as_secs() as i64 + 1), Cell::text(&about)];
         self.store.change(
-            "INSERT INTO sqldock_approvals VALUES (?, ?, ?, ?, ?, ?, ?, 'pending', NULL, ?, ?)",
-            &[&texts[..], &times].concat(),
+            "INSERT INTO sqldock_approvals VALUES (?, ?, ?, ?, ?, ?, ?, 'pending', NULL, ?, ?, ?)",
+            &[&texts[..], &rest].concat(),
         )?;
-        Ok(id)
+        Ok(self.get(&id, None)?.0)
     }
 
     /// The commands that are pending or approved: one caller's, or everyone's.
@@ -104,7 +115,7 @@ impl Approvals {
         let row = rows.iter().find(|row| principal.is_none_or(|principal| principal == row.str(1)));
         let row =
             row.ok_or_else(|| Failure::refused("approval", format!("there is no held command `{id}`")))?;
-        Ok((Held::of(row), serde_json::from_str(row.str(8)).unwrap_or_default()))
+        Ok((Held::of(row), serde_json::from_str(row.str(10)).unwrap_or_default()))
     }
 
     /// Records a person's answer. With `owner`, only that caller's command can be decided.

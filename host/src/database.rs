@@ -1,23 +1,26 @@
 //! A configured connection: its policy, its pool, and what is remembered of its catalog.
 
 use std::{
+    path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use sqldock_plugin_api::{Capability, Error, ErrorKind, Manifest};
+use sqldock_plugin_api::{Capability, Error, ErrorKind, Manifest, Target};
 use sqldock_policy::{Access, Guard, Memory, Policy};
 
 use crate::{
     call::Call,
-    config::{Approval, ConnectionConfig, Role},
+    config::{Approval, ConnectionConfig, Role, file_url},
     failure::Result,
-    pool::{Pool, Session},
+    pool::{Pool, PoolLimits, Session},
+    route::Route,
 };
 
 /// Someone else's change to a view or a column must count within a second.
 const MEMORY_LIFE: Duration = Duration::from_millis(750);
+const KEPT_SIBLINGS: usize = 8;
 
 pub struct Database {
     pub name: String,
@@ -31,6 +34,8 @@ pub struct Database {
     /// Or why it has no driver.
     pool: std::result::Result<Arc<Pool>, String>,
     memory: Mutex<Option<(Instant, Arc<Memory>)>>,
+    /// The other files that were lately opened with its settings, the newest last.
+    siblings: Mutex<Vec<Arc<Database>>>,
 }
 
 /// A session, and the policy that everything asked of it goes through.
@@ -67,7 +72,7 @@ impl Link<'_> {
 }
 
 impl Database {
-    pub fn new(config: ConnectionConfig, pool_max: usize) -> Self {
+    pub fn new(config: ConnectionConfig, limits: PoolLimits) -> Self {
         let manifest = config.driver.as_ref().map(|driver| &driver.manifest);
         let policy = Policy {
             dialect: manifest.map(|manifest| manifest.dialect.clone()).unwrap_or_default(),
@@ -75,7 +80,7 @@ impl Database {
             access: config.access,
             rules: config.rules,
         };
-        let pool = config.driver.map(|driver| Pool::new(driver, config.target, pool_max));
+        let pool = config.driver.map(|driver| Pool::new(driver, config.route, limits));
         Self {
             name: config.name,
             engine: config.engine,
@@ -86,6 +91,7 @@ impl Database {
             policy,
             pool,
             memory: Mutex::default(),
+            siblings: Mutex::default(),
         }
     }
 
@@ -103,8 +109,34 @@ impl Database {
             approval: self.approval.max(role.approval),
             pool: self.pool.clone(),
             memory: Mutex::default(),
+            siblings: Mutex::default(),
             policy,
         }
+    }
+
+    /// Another file of the same engine, read-only and under the same rules.
+    pub fn sibling(&self, file: &Path) -> Result<Arc<Self>> {
+        let (place, pool, mut siblings) = (file.display().to_string(), self.pool()?, self.siblings.lock());
+        let known = siblings.extract_if(.., |sibling| sibling.place == place).next();
+        let sibling = known.unwrap_or_else(|| {
+            let route = Route {
+                target: Target { url: file_url(&self.engine, file), ..Target::default() },
+                password: None,
+                tunnel: None,
+            };
+            let pool = Ok(Pool::new(pool.driver.clone(), route, pool.limits));
+            Arc::new(Self { place, pool, ..self.narrowed(&Role::unlimited(), Access::ReadOnly) })
+        });
+        if siblings.len() >= KEPT_SIBLINGS {
+            siblings.remove(0);
+        }
+        siblings.push(sibling.clone());
+        Ok(sibling)
+    }
+
+    pub fn close_idle(&self, all: bool) {
+        self.siblings.lock().clear();
+        self.pool.iter().for_each(|pool| pool.close_idle(all));
     }
 
     pub fn pool(&self) -> Result<&Arc<Pool>> {

@@ -26,6 +26,7 @@ pub enum Cause {
     Held {
         id: String,
         prompt: String,
+        about: Box<serde_json::Value>,
     },
     /// A write may or may not have taken effect.
     Unknown,

@@ -27,6 +27,8 @@ pub struct Ask {
     pub fingerprint: String,
     pub connection: String,
     pub prompt: String,
+    /// Its tool, verb, tables and reason, under the names that the hook knows them by.
+    pub about: Value,
 }
 
 /// Something that is about to be done with a database.
@@ -101,12 +103,18 @@ impl Gate<'_> {
             match self.service.approvals.redeem(&principal, &fingerprint, redeeming)? {
                 Some(id) => self.call.record().approval = Some(id),
                 None => {
-                    let prompt = self.prompt(database, action, &reason.unwrap_or_default(), detail)?;
+                    let (reason, mut about) =
+                        (reason.unwrap_or_default(), self.hook_request(database, action));
+                    let prompt = self.prompt(database, action, &reason, detail)?;
+                    let [tool, verb, tables] =
+                        ["functionName", "statementType", "tableNames"].map(|key| about[key].take());
+                    let about = json!({"functionName": tool, "statementType": verb, "tableNames": tables, "message": reason, "summary": {"sql": sql}});
                     return Err(Failure::new(
                         Cause::NeedsApproval(Box::new(Ask {
                             fingerprint,
                             connection: database.name.clone(),
                             prompt,
+                            about,
                         })),
                         "",
                     ));

@@ -23,6 +23,7 @@ mod ops;
 mod outbound;
 mod pool;
 mod render;
+mod route;
 mod service;
 mod spelling;
 mod state;

@@ -10,21 +10,36 @@ use std::{
 
 use parking_lot::{Condvar, Mutex};
 use sqldock_plugin_api::{
-    Address, Cancel, Capability, Cell, Connection, Driver, Error, ErrorKind, Estimate, Info, Outcome,
-    Routine, RunOptions, Schema, Selection, Sink, Statement, Table, TableQuery, Target, abi::Imported,
+    Cancel, Capability, Cell, Connection, Error, ErrorKind, Estimate, Info, Outcome, Routine, RunOptions,
+    Schema, Selection, Sink, Statement, Table, TableQuery, abi::Imported,
 };
 use sqldock_policy::{Approved, Catalog};
 
 use crate::{
     call::{Call, Hold},
-    failure::Result,
+    failure::{Failure, Result},
+    route::Route,
 };
 
 type DriverResult<T> = sqldock_plugin_api::Result<T>;
 
-const IDLE_LIMIT: Duration = Duration::from_secs(300);
 /// How often a call that waits for a connection looks at whether it was stopped.
 const WAIT_POLL: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub struct PoolLimits {
+    pub max: usize,
+    pub max_idle: usize,
+    pub idle_limit: Duration,
+    /// How many calls may wait for a connection.
+    pub max_waiting: usize,
+}
+
+impl Default for PoolLimits {
+    fn default() -> Self {
+        Self { max: 5, max_idle: usize::MAX, idle_limit: Duration::from_secs(300), max_waiting: usize::MAX }
+    }
+}
 
 struct Open {
     connection: Box<dyn Connection>,
@@ -37,14 +52,15 @@ struct State {
     /// The most recently used is last.
     idle: Vec<Open>,
     busy: usize,
+    waiting: usize,
     /// Whether the last attempt to connect failed.
     failing: bool,
 }
 
 pub struct Pool {
     pub driver: Arc<Imported>,
-    target: Target,
-    max: usize,
+    pub route: Route,
+    pub limits: PoolLimits,
     state: Mutex<State>,
     freed: Condvar,
 }
@@ -72,8 +88,8 @@ impl Drop for Slot {
 }
 
 impl Pool {
-    pub fn new(driver: Arc<Imported>, target: Target, max: usize) -> Arc<Self> {
-        Arc::new(Self { driver, target, max, state: Mutex::default(), freed: Condvar::new() })
+    pub fn new(driver: Arc<Imported>, route: Route, limits: PoolLimits) -> Arc<Self> {
+        Arc::new(Self { driver, route, limits, state: Mutex::default(), freed: Condvar::new() })
     }
 
     pub fn status(&self) -> &'static str {
@@ -87,11 +103,15 @@ impl Pool {
     /// Waits for a free connection, or opens one.
     pub fn session<'c>(self: &Arc<Self>, call: &'c Call) -> Result<Session<'c>> {
         let mut state = self.state.lock();
-        while state.busy >= self.max {
+        while state.busy >= self.limits.max {
+            let busy = || format!("all {} connections are busy (pool_max)", self.limits.max);
+            if state.waiting >= self.limits.max_waiting {
+                return Err(Failure::refused("pool_max_waiting", busy()).hint("try again in a moment"));
+            }
+            state.waiting += 1;
             self.freed.wait_for(&mut state, WAIT_POLL);
-            call.check().map_err(|failure| {
-                failure.note("Detail", format!("all {} connections stayed busy (pool_max)", self.max))
-            })?;
+            state.waiting -= 1;
+            call.check().map_err(|failure| failure.note("Detail", busy()))?;
         }
         state.busy += 1;
         let idle = state.idle.pop();
@@ -107,7 +127,7 @@ impl Pool {
     }
 
     fn connect(&self) -> DriverResult<Open> {
-        let connection = self.driver.connect(&self.target).map_err(|error| self.without_secrets(error));
+        let connection = self.route.connect(&*self.driver);
         self.state.lock().failing = connection.is_err();
         connection.map(|connection| Open {
             canceller: connection.canceller().into(),
@@ -116,27 +136,13 @@ impl Pool {
         })
     }
 
-    /// A driver should never quote a password. This is for one that does.
-    fn without_secrets(&self, mut error: Error) -> Error {
-        let password = Address::of(&self.target).ok().and_then(|address| address.password);
-        let parts = &mut *error;
-        for text in
-            [Some(&mut parts.message), parts.detail.as_mut(), parts.hint.as_mut()].into_iter().flatten()
-        {
-            *text = password.iter().fold(text.replace(&self.target.url, "the URL"), |text, password| {
-                text.replace(password, "***")
-            });
-        }
-        error
-    }
-
     /// Closes the connections that have not been used for a while or, with `all`, every idle one.
     pub fn close_idle(&self, all: bool) {
         let stale: Vec<_> = self
             .state
             .lock()
             .idle
-            .extract_if(.., |open| all || open.last_used.elapsed() > IDLE_LIMIT)
+            .extract_if(.., |open| all || open.last_used.elapsed() > self.limits.idle_limit)
             .collect();
         drop(stale);
     }
@@ -247,7 +253,11 @@ impl Drop for Session<'_> {
             && open.connection.is_usable()
         {
             open.last_used = Instant::now();
-            self.slot.pool.state.lock().idle.push(open);
+            let pool = &self.slot.pool;
+            let mut state = pool.state.lock();
+            if state.idle.len() < pool.limits.max_idle {
+                state.idle.push(open);
+            }
         }
         self.slot.free();
     }

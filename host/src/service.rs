@@ -1,6 +1,7 @@
 //! Runs a tool call from start to audit line, for any transport.
 
 use std::{
+    path::PathBuf,
     sync::{Arc, Once},
     time::Duration,
 };
@@ -17,9 +18,9 @@ use crate::{
     approvals::Approvals,
     audit::{Audit, Record},
     call::{Call, Progress, Stop},
-    config::{Batches, Budget, Config, Format, HookConfig, Role, Setting},
+    config::{Batches, Budget, Config, Format, HookConfig, Role, Setting, ToolSet},
     database::Database,
-    failure::{Failure, Result},
+    failure::{Cause, Failure, Result},
     files::Folder,
     spelling::advice,
     state::Store,
@@ -45,6 +46,9 @@ pub struct Service {
     pub max_export_bytes: usize,
     /// Where a person can approve, besides the terminal.
     pub console: bool,
+    pub tool_set: ToolSet,
+    pub allow_dirs: Vec<PathBuf>,
+    pub client_approves: bool,
     picked_tools: Option<Setting>,
     rule_checks: Vec<Once>,
 }
@@ -69,7 +73,7 @@ impl Service {
         let databases: Vec<_> = config
             .connections
             .into_iter()
-            .map(|connection| Arc::new(Database::new(connection, config.pool_max)))
+            .map(|connection| Arc::new(Database::new(connection, config.pool)))
             .collect();
         for (database, failure) in
             databases.iter().filter_map(|database| Some((database, database.pool().err()?)))
@@ -79,6 +83,9 @@ impl Service {
         let mut service = Self {
             tools: Vec::new(),
             console: config.http.serving && config.http.console_password.is_some(),
+            tool_set: ToolSet::of(config.tools.as_ref()),
+            allow_dirs: config.allow_dirs,
+            client_approves: config.client_approves,
             picked_tools: config.tools,
             hook: config.hook,
             approvals: Approvals {
@@ -122,6 +129,7 @@ impl Service {
             batches: self.batches.clone(),
             files: files.transpose()?,
             picked_tools: self.picked_tools.clone(),
+            allow_dirs: self.allow_dirs.clone(),
             ..*self
         };
         service.tools = tools::offered(self.picked_tools.as_ref(), &service)?;
@@ -187,6 +195,20 @@ impl Service {
         result
     }
 
+    /// A call's reply as its tool set words it, and whether that is an error.
+    pub fn worded(&self, result: Result<String>) -> std::result::Result<String, String> {
+        result.or_else(|failure| {
+            let text = failure.text(self.budget.max_result_bytes - 10);
+            match (self.tool_set, failure.cause) {
+                (ToolSet::EasyMysql, Cause::Held { id, about, .. }) => {
+                    Ok(tools::held_reply(&id, about, &text))
+                }
+                (ToolSet::SqliteFiles, _) => Err(format!("Error: {text}")),
+                _ => Err(text),
+            }
+        })
+    }
+
     /// Warns of rules that match nothing, once a connection has been used.
     fn check_rules_once(&self, name: &str) {
         let found = self.databases.iter().zip(&self.rule_checks).find(|(database, _)| database.name == name);
@@ -212,16 +234,20 @@ impl Service {
     /// Keeps closing the connections that have been idle for long. It never completes.
     pub async fn keep_tidy(service: impl Fn() -> Arc<Self>) {
         loop {
-            tokio::time::sleep(Duration::from_secs(60)).await;
+            let limits = service()
+                .databases
+                .iter()
+                .filter_map(|database| Some(database.pool().ok()?.limits.idle_limit))
+                .min();
+            tokio::time::sleep(limits.unwrap_or(Duration::MAX).min(Duration::from_secs(60))).await;
             service().close_idle(false).await;
         }
     }
 
     /// Closes connections that have been idle for long or, with `all`, every idle one.
     pub async fn close_idle(&self, all: bool) {
-        let pools: Vec<_> =
-            self.databases.iter().filter_map(|database| database.pool().ok().cloned()).collect();
-        let closing = workers::spawn(move || pools.iter().for_each(|pool| pool.close_idle(all)));
+        let databases = self.databases.clone();
+        let closing = workers::spawn(move || databases.iter().for_each(|database| database.close_idle(all)));
         let _ = timeout(Duration::from_millis(200), closing).await;
     }
 }

@@ -15,13 +15,15 @@ use crate::{
     database::Database,
     failure::{Failure, Result},
     ops::{query, transaction::Transaction},
+    pool::PoolLimits,
 };
 
 /// Each entry takes the tables from one version to the next. A released entry never changes.
 const MIGRATIONS: &[&[&str]] = &[&[
     "CREATE TABLE sqldock_approvals (id text PRIMARY KEY, principal text NOT NULL, fingerprint text NOT NULL, \
      connection text NOT NULL, tool text NOT NULL, arguments text NOT NULL, prompt text NOT NULL, \
-     status text NOT NULL, decided_by text, created_at bigint NOT NULL, expires_at bigint NOT NULL)",
+     status text NOT NULL, decided_by text, created_at bigint NOT NULL, expires_at bigint NOT NULL, \
+     about text NOT NULL)",
     "CREATE INDEX sqldock_approvals_by_principal ON sqldock_approvals (principal, expires_at)",
     "CREATE TABLE sqldock_secrets (hash text PRIMARY KEY, family text NOT NULL, data text NOT NULL, \
      used bigint NOT NULL, expires_at bigint NOT NULL)",
@@ -53,7 +55,7 @@ pub fn random_hex(bytes: usize) -> Result<String> {
 impl Store {
     /// Nothing is opened or made until the store is used.
     pub fn new(config: StateConfig, budget: Budget) -> Self {
-        let database = config.connection.map(|connection| Database::new(connection, 4));
+        let database = config.connection.map(|connection| Database::new(connection, PoolLimits::default()));
         Self { database, file: config.file, budget, ready: AtomicBool::new(false) }
     }
 

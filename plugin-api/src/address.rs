@@ -1,6 +1,6 @@
 //! Server URLs as people really write them, for drivers that connect over a network.
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::{Error, ErrorKind, Result, Target};
 
@@ -28,6 +28,18 @@ pub struct Address {
 impl Address {
     /// Splits a URL. An error never quotes it.
     pub fn parse(url: &str) -> Result<Self> {
+        let (scheme, place, keys) = Self::split(url)?;
+        let mut address = Self::locate(place)?;
+        address.scheme = scheme.to_ascii_lowercase();
+        for pair in keys.split('&').filter(|pair| !pair.is_empty()) {
+            let (key, value) = pair.split_once('=').ok_or_else(|| bad("a key in the URL has no value"))?;
+            address.set(key, decode(value));
+        }
+        Ok(address)
+    }
+
+    /// A URL's scheme, what stands between that and its keys, and its keys.
+    fn split(url: &str) -> Result<(&str, &str, &str)> {
         let url = url.trim();
         let (scheme, rest) = (url.strip_prefix("jdbc:").unwrap_or(url).split_once("://"))
             .ok_or_else(|| bad("the URL does not start with `scheme://`"))?;
@@ -40,13 +52,24 @@ impl Address {
         };
         let keys_at = rest.match_indices('?').map(|(at, _)| at).find(starts_keys);
         let (place, keys) = keys_at.map_or((rest, ""), |at| (&rest[..at], &rest[at + 1..]));
-        let mut address = Self::locate(place.trim_end_matches('?'))?;
-        address.scheme = scheme.to_ascii_lowercase();
-        for pair in keys.split('&').filter(|pair| !pair.is_empty()) {
-            let (key, value) = pair.split_once('=').ok_or_else(|| bad("a key in the URL has no value"))?;
-            address.set(key, decode(value));
-        }
-        Ok(address)
+        Ok((scheme, place.trim_end_matches('?'), keys))
+    }
+
+    /// `url` with this password, or none, and perhaps with other hosts. The rest stays as it was written.
+    pub fn rewritten(url: &str, password: Option<&str>, hosts: Option<&str>) -> Result<String> {
+        let (scheme, place, keys) = Self::split(url)?;
+        let (account, place) = place.rsplit_once('@').unwrap_or(("", place));
+        let (own_hosts, path) = place.split_at(place.find('/').unwrap_or(place.len()));
+        let mut account = account.split(':').next().unwrap_or_default().to_owned();
+        account
+            .extend(password.map(|password| format!(":{}", utf8_percent_encode(password, NON_ALPHANUMERIC))));
+        let keys: Vec<_> = keys
+            .split('&')
+            .filter(|pair| !pair.is_empty() && !pair.to_ascii_lowercase().starts_with("password="))
+            .collect();
+        let sign = |sign, part: &str| if part.is_empty() { "" } else { sign };
+        let (hosts, keys) = (hosts.unwrap_or(own_hosts), keys.join("&"));
+        Ok(format!("{scheme}://{account}{}{hosts}{path}{}{keys}", sign("@", &account), sign("?", &keys)))
     }
 
     /// A target's URL, with its options added as keys.
@@ -70,21 +93,47 @@ impl Address {
         let named = self.take(&["sslmode"]).map(lower).map(|mode| match mode.as_str() {
             "disable" | "disabled" => Ok(TlsMode::Disable),
             "allow" | "prefer" | "preferred" => Ok(TlsMode::Prefer),
+            "require" | "required" | "verify-ca" if root.as_deref() == Some("system") => {
+                Ok(TlsMode::VerifyFull)
+            }
             "require" | "required" if root.is_some() => Ok(TlsMode::VerifyCa),
             "require" | "required" | "no-verify" => Ok(TlsMode::Require),
             "verify-ca" => Ok(TlsMode::VerifyCa),
             "verify-full" | "verify-identity" => Ok(TlsMode::VerifyFull),
             _ => Err(bad("`sslmode` must be disable, prefer, require, verify-ca or verify-full")),
         });
-        // Under this key, unlike `sslmode`, `require` verifies and `prefer` insists.
-        let switch = self.take(&["ssl", "usessl"]).map(lower).map(|ssl| match ssl.as_str() {
-            "0" | "false" | "no" | "off" | "disable" => Ok(TlsMode::Disable),
-            "no-verify" | "allow" | "prefer" => Ok(TlsMode::Require),
-            "1" | "true" | "yes" | "on" | "require" | "verify-full" => Ok(TlsMode::VerifyFull),
-            _ => Err(bad("`ssl` must be true, false or no-verify")),
-        });
+        // Under these keys, unlike `sslmode`, `require` verifies and `prefer` insists.
+        let switch =
+            self.take(&["ssl", "usessl", "tls"]).map(lower).map(|ssl| match ssl.replace(' ', "").as_str() {
+                "0" | "false" | "no" | "off" | "disable" => Ok(TlsMode::Disable),
+                "no-verify"
+                | "allow"
+                | "prefer"
+                | "preferred"
+                | "skip-verify"
+                | r#"{"rejectunauthorized":false}"# => Ok(TlsMode::Require),
+                "1"
+                | "true"
+                | "yes"
+                | "on"
+                | "require"
+                | "verify-full"
+                | r#"{"rejectunauthorized":true}"# => Ok(TlsMode::VerifyFull),
+                _ => Err(bad("`ssl` must be true, false or no-verify")),
+            });
+        // JDBC's and Prisma's keys.
+        let mut flag = |name: &str, on: &str| self.take(&[name]).map(|value| value.eq_ignore_ascii_case(on));
+        let (required, verified) = (
+            flag("requiressl", "true"),
+            flag("verifyservercertificate", "true").or(flag("sslaccept", "strict")),
+        );
+        let switch = match (switch.transpose()?, verified) {
+            (Some(TlsMode::VerifyFull), Some(false)) => Some(TlsMode::Require),
+            (_, Some(true)) => Some(TlsMode::VerifyFull),
+            (switch, _) => switch.max((required == Some(true)).then_some(TlsMode::Require)),
+        };
         let unstated = if root.is_some() { TlsMode::VerifyFull } else { TlsMode::Prefer };
-        let mode = named.transpose()?.max(switch.transpose()?).unwrap_or(unstated);
+        let mode = named.transpose()?.max(switch).unwrap_or(unstated);
         let identity = match (self.take(&["sslcert"]), self.take(&["sslkey"])) {
             (Some(certificate), Some(key)) => Some((certificate, key)),
             (None, None) => None,
@@ -190,6 +239,16 @@ mod tests {
         assert_eq!(address.scheme, "db");
         assert_eq!(address.hosts, [("::1".to_owned(), None), ("b".to_owned(), Some(2))]);
         assert_eq!((address.database.unwrap(), address.password.unwrap()), ("a-b".into(), "p@".into()));
+    }
+
+    #[test]
+    fn rewriting_changes_only_what_is_asked() {
+        let url = "jdbc:db://u:p@ss@h:1/d?Password=x&ssl-mode=a";
+        assert_eq!(Address::rewritten(url, None, None).unwrap(), "db://u@h:1/d?ssl-mode=a");
+        assert_eq!(
+            Address::rewritten("db://h/d", Some("a%40/"), Some("g:2")).unwrap(),
+            "db://:a%2540%2F@g:2/d"
+        );
     }
 
     #[test]

@@ -22,6 +22,8 @@ pub struct Manifest {
     pub options: Vec<String>,
     /// If options alone can describe a connection: the URL for one that has none, with `{key}` for an option.
     pub default_url: Option<String>,
+    /// The TCP port of a URL that names none, which a tunnel needs. Since 1.1.
+    pub default_port: Option<u16>,
     /// What it offers beyond reading.
     pub capabilities: Vec<Capability>,
     /// Whether schemas are separate databases, so that tools look only in the URL's unless told otherwise.
@@ -82,6 +84,9 @@ pub struct Target {
     pub options: BTreeMap<String, String>,
     /// Whether any statement on this connection may write.
     pub writable: bool,
+    /// If the URL's hosts are the near ends of tunnels: the host and port that each leads to. A certificate
+    /// must fit that name. Since 1.1.
+    pub tunnelled: Vec<(String, u16)>,
 }
 
 /// Facts about a server and the account in use.

@@ -99,6 +99,12 @@ pub struct Outcome {
     /// The rows that a write matched in its own target.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub affected_rows: Option<u64>,
+    /// Those of them that it gave another value, if the engine tells. Since 1.1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub altered_rows: Option<u64>,
+    /// How many warnings it raised, if the engine tells. Since 1.1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warnings: Option<u64>,
     /// The key that an INSERT generated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub insert_id: Option<u64>,

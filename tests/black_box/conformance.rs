@@ -45,7 +45,7 @@ fn each_fault_fails_its_own_checks() {
         ("misorders", &["catalog truth", "bulk load"]),
         ("hides views", &["data rules"]),
         ("commits", &["write", "transactional ddl", "scripts", "bulk load"]),
-        ("boasts", &["estimates", "sample", "named params"]),
+        ("boasts", &["data rules", "estimates", "sample", "named params"]),
     ];
     for (fault, expected) in faults {
         let url = Engine::Sqlite.db("").url().replace("sqlite:", "faulty:");

@@ -37,14 +37,8 @@ pub fn run(start: &Start) -> Result<ExitCode> {
 
     let program = std::env::current_exe().map_err(|error| error.to_string())?;
     let mut arguments = vec![shop.display().to_string()];
-    let library = start.drivers.found.iter().find(|found| {
-        start.drivers.for_file(&shop).is_some_and(|driver| std::sync::Arc::ptr_eq(driver, &found.driver))
-    });
-    if let Some(folder) = library
-        .and_then(|found| found.path.as_ref()?.parent())
-        .filter(|folder| Some(*folder) != program.parent())
-    {
-        arguments.extend(["--plugin-dir".to_owned(), folder.display().to_string()]);
+    if let Some(driver) = start.drivers.for_file(&shop) {
+        arguments.extend(start.arguments_to_find(driver));
     }
     // The user's own settings must not come into it.
     let mut command = Command::new(&program);
@@ -65,7 +59,7 @@ pub fn run(start: &Start) -> Result<ExitCode> {
     server.wait().map_err(|error| error.to_string())?;
     exchanged?;
 
-    let settings = json!({"mcpServers": {"shop": {"command": program, "args": arguments}}});
+    let settings = super::clients::desktop("shop", &program, &arguments);
     start
         .print(&format!("\nTo give your assistant this sample, add to its MCP settings:\n\n{settings:#}"))?;
     Ok(ExitCode::SUCCESS)
@@ -82,8 +76,10 @@ fn make_shop(start: &Start, folder: &Path, shop: &Path) -> Result<()> {
         file: None,
     };
     let mut config = Config::load(&sources, &Environment::default(), &start.drivers)?;
-    let (database, call) =
-        (Database::new(config.connections.remove(0), 1), Call::new(config.budget, Record::default()));
+    let (database, call) = (
+        Database::new(config.connections.remove(0), config.pool),
+        Call::new(config.budget, Record::default()),
+    );
     let fill = || {
         let mut link = database.link(&call)?;
         for sql in SHOP.split_terminator(";\n") {

@@ -1,7 +1,10 @@
 //! The command line.
 
 mod approvals;
+mod clients;
 mod demo;
+mod doctor;
+mod init;
 mod plugins;
 mod scaffold;
 mod terminal;
@@ -11,9 +14,11 @@ use std::{
     io::Write,
     path::{Path, PathBuf},
     process::ExitCode,
+    sync::Arc,
 };
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use sqldock_plugin_api::abi::Imported;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -31,6 +36,8 @@ type Result<T> = std::result::Result<T, String>;
 
 const EXAMPLES: &str = "Examples:
   sqldock demo                                  make a sample shop and show a short exchange
+  sqldock init postgres://me:secret@host/app    write sqldock.toml, and print each client's settings
+  sqldock doctor --config sqldock.toml          find what is wrong or unsafe
   sqldock shop.db                               serve a SQLite file over stdio
   sqldock app=postgres://me@localhost/app       serve a database under the name `app`
   sqldock --config sqldock.toml                 serve the file's connections
@@ -40,7 +47,7 @@ const EXAMPLES: &str = "Examples:
 
 /// A database MCP server: an assistant uses real databases, and cannot hurt them or see what it should not.
 #[derive(Parser)]
-#[command(version, after_help = EXAMPLES)]
+#[command(name = "sqldock", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -68,9 +75,12 @@ struct Options {
     /// A folder to look for drivers in first
     #[arg(long, global = true, value_name = "DIR")]
     plugin_dir: Vec<PathBuf>,
-    /// The tools to offer: native, or names with commas between them
+    /// The tools to offer: native, easy-mysql, sqlite-files, or names with commas between them
     #[arg(long, global = true, value_name = "LIST")]
     tools: Option<String>,
+    /// With --tools sqlite-files, a folder whose files may be opened
+    #[arg(long, global = true, value_name = "DIR")]
+    allow_dir: Vec<String>,
     /// read_only, read_write or admin, for connections that do not say
     #[arg(long, global = true, value_name = "LEVEL")]
     access: Option<String>,
@@ -91,6 +101,19 @@ enum Command {
     Serve(Databases),
     /// Make a sample shop, and show a short MCP exchange with it
     Demo,
+    /// Test a database, write a configuration for it, and print each client's settings
+    #[command(after_help = "Example:\n  sqldock init postgres://me:secret@localhost/app")]
+    Init {
+        #[arg(value_name = "URL or FILE")]
+        database: String,
+        /// The file to write, which must not exist
+        #[arg(long, short, value_name = "FILE", default_value = "sqldock.toml")]
+        output: PathBuf,
+    },
+    /// Check the settings, drivers and connections. The status is 1 after a warning, and 2 after a failure
+    Doctor(Databases),
+    /// Print the configuration's JSON Schema
+    Schema,
     /// Run one read, as the sql_query tool would
     Query {
         /// The statement, or - to read it from standard input
@@ -162,11 +185,25 @@ impl Start {
             flags: flags
                 .iter()
                 .filter_map(|(key, flag, value)| Some(Setting::new(key, value.as_deref()?, flag)))
+                .chain(
+                    options.allow_dir.iter().map(|folder| Setting::new("allow_dirs", folder, "--allow-dir")),
+                )
                 .collect(),
         };
         let mut config = Config::load(&sources, &self.environment, &self.drivers)?;
         config.http.apply_flags(options.http.as_deref(), options.no_auth)?;
         Ok(config)
+    }
+
+    /// What a copy of this program that has no environment needs to find a driver.
+    fn arguments_to_find(&self, driver: &Arc<Imported>) -> Vec<String> {
+        let library = self.drivers.found.iter().find(|found| Arc::ptr_eq(driver, &found.driver));
+        let folder = library.and_then(|found| found.path.as_ref()?.parent());
+        let is_its_own = |folder: &&Path| crate::drivers::own_folders().iter().any(|own| own == folder);
+        folder
+            .filter(|folder| !is_its_own(folder))
+            .map(|folder| vec!["--plugin-dir".into(), folder.display().to_string()])
+            .unwrap_or_default()
     }
 
     fn warn_of_drivers(&self) {
@@ -222,6 +259,11 @@ fn run(mut cli: Cli) -> Result<ExitCode> {
         None => serve(start, Vec::new()),
         Some(Command::Serve(databases)) => serve(start, databases.list),
         Some(Command::Demo) => demo::run(&start),
+        Some(Command::Init { database, output }) => init::run(&start, database, &output),
+        Some(Command::Doctor(databases)) => doctor::run(&start, databases.list),
+        Some(Command::Schema) => {
+            start.finish(Ok(include_str!("../../../docs/sqldock.schema.json").trim_end().into()))
+        }
         Some(Command::Query { sql, databases, connection, params }) => {
             terminal::query(&start, &sql, connection, params, databases.list)
         }

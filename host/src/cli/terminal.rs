@@ -1,11 +1,20 @@
 //! `sqldock query` and `sqldock call`: one tool call from a terminal.
 
-use std::process::ExitCode;
+use std::{
+    io::{IsTerminal, Write},
+    process::ExitCode,
+    time::Duration,
+};
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Map, Value};
+use tabwriter::TabWriter;
+use tokio::sync::watch;
 
 use super::{Result, Start, interrupted};
 use crate::{
+    call::Progress,
+    config::{Format, ToolSet},
     service::{Request, Service},
     workers,
 };
@@ -63,16 +72,57 @@ fn run(
 ) -> Result<ExitCode> {
     start.warn_of_drivers();
     let service = Service::new(start.config(databases)?)?;
-    let max_bytes = service.budget.max_result_bytes;
+    let aligned =
+        start.stdout.is_terminal() && service.format == Format::Tsv && service.tool_set == ToolSet::Native;
     let called = workers::run(async move {
-        let result = service
-            .call(
-                Request { principal: "terminal".into(), tool, arguments, ..Request::default() },
-                interrupted(),
-            )
-            .await;
+        let (sender, progress) = watch::channel(Progress::default());
+        let request = Request {
+            principal: "terminal".into(),
+            tool,
+            arguments,
+            progress: Some(sender),
+            ..Request::default()
+        };
+        let result = tokio::select! {
+        result = service.call(request, interrupted()) => result,
+        never = show(progress) => never,
+        };
         service.close_idle(true).await;
-        result
+        service.worded(result)
     });
-    start.finish(called.map_err(|error| error.to_string())?.map_err(|failure| failure.text(max_bytes)))
+    start.finish(
+        called.map_err(|error| error.to_string())?.map(|text| if aligned { align(text) } else { text }),
+    )
+}
+
+/// Draws a bar for work that takes a while, if standard error is a terminal. It never completes.
+async fn show<T>(mut progress: watch::Receiver<Progress>) -> T {
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
+    while progress.changed().await.is_ok() {
+        let Progress { done, total } = *progress.borrow_and_update();
+        let template = if total.is_some() {
+            "{wide_bar} {percent}%, {eta} left"
+        } else {
+            "{human_pos} rows in {elapsed}"
+        };
+        bar.set_style(
+            ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
+        );
+        total.inspect(|total| bar.set_length(*total));
+        bar.set_position(done);
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    bar.finish_and_clear();
+    std::future::pending().await
+}
+
+/// No cell holds a raw tab, so every tab is between columns.
+fn align(text: String) -> String {
+    let mut table = TabWriter::new(Vec::new());
+    table
+        .write_all(text.as_bytes())
+        .ok()
+        .and_then(|()| String::from_utf8(table.into_inner().ok()?).ok())
+        .unwrap_or(text)
 }

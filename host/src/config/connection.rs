@@ -10,9 +10,10 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_enco
 use sqldock_plugin_api::{Address, Capability, Target, abi::Imported};
 use sqldock_policy::{Access, Mask, Pattern, Rules};
 
-use super::{Approval, Result, Setting, access, patterns};
+use super::{Approval, Environment, Result, Setting, access, patterns, route};
 use crate::{
     drivers::Drivers,
+    route::Route,
     spelling::{advice, nearest},
 };
 
@@ -30,7 +31,13 @@ pub const KEYS: &[&str] = &[
     "max_affected_rows",
     "approval",
     "options",
+    "password_env",
+    "password_file",
+    "password_command",
+    "ssh",
 ];
+pub const NO_HYPERDRIVE: &str =
+    "Hyperdrive exists only on Cloudflare Workers; give the database's own URL, which sqldock pools itself";
 const DEFAULT_MAX_AFFECTED_ROWS: u64 = 1_000;
 const RESERVED_IN_PATH: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b'#');
 
@@ -45,7 +52,7 @@ pub struct ConnectionConfig {
     pub approval: Approval,
     /// Where it leads, with no password.
     pub place: String,
-    pub target: Target,
+    pub route: Route,
     /// Or why there is none. That stops only this connection.
     pub driver: std::result::Result<Arc<Imported>, String>,
 }
@@ -66,6 +73,8 @@ pub struct Draft {
     pub description: Option<String>,
     /// Only its driver can tell whether these are valid.
     pub options: Vec<Setting>,
+    pub password: Option<Setting>,
+    pub ssh: Option<Setting>,
 }
 
 /// A URL's scheme. A path has none, even with a drive letter.
@@ -122,6 +131,10 @@ pub fn place(url: &Setting) -> Result<String> {
     Ok(format!("{}/{}", parts.join(","), address.database.unwrap_or_default()))
 }
 
+pub fn file_url(engine: &str, path: &Path) -> String {
+    format!("{engine}://{}", utf8_percent_encode(&path.to_string_lossy(), RESERVED_IN_PATH))
+}
+
 /// A driver's default URL, with these options in it.
 fn filled(template: &str, options: &BTreeMap<String, String>) -> String {
     let part = |(index, text): (usize, &str)| match index % 2 {
@@ -165,6 +178,10 @@ impl Draft {
                 ];
                 self.approval = Some(setting.choice(&choices)?);
             }
+            key @ ("password_env" | "password_file" | "password_command") => {
+                self.password = Some(setting.renamed(key))
+            }
+            "ssh" => self.ssh = Some(setting.clone()),
             "options" => self.options.extend(setting.entries()?),
             other => self.options.push(setting.renamed(other)),
         }
@@ -188,7 +205,12 @@ impl Draft {
         stated.map(|engine| engine.to_lowercase()).or_else(|| scheme(&self.url.as_ref()?.text().ok()?))
     }
 
-    pub fn finish(mut self, common: &Self, drivers: &Drivers) -> Result<ConnectionConfig> {
+    pub fn finish(
+        mut self,
+        common: &Self,
+        drivers: &Drivers,
+        environment: &Environment,
+    ) -> Result<ConnectionConfig> {
         let driver = self.driver(drivers).cloned();
         let engine = driver
             .as_ref()
@@ -242,16 +264,20 @@ impl Draft {
                         "expected a URL that starts with its scheme, such as postgres://user@host/database",
                     ));
                 }
-                text = format!(
-                    "{engine}://{}",
-                    utf8_percent_encode(&url.path()?.to_string_lossy(), RESERVED_IN_PATH)
-                );
+                text = file_url(&engine, &url.path()?);
             }
             Some(_) => {}
         }
+        let target = Target { url: text, options, writable: access > Access::ReadOnly, ..Target::default() };
         Ok(ConnectionConfig {
+            route: route::read(
+                target,
+                driver.as_ref().map(|driver| &driver.manifest),
+                self.password.as_ref(),
+                self.ssh.as_ref(),
+                environment,
+            )?,
             driver: driver.ok_or_else(|| drivers.missing(&engine)),
-            target: Target { url: text, options, writable: access > Access::ReadOnly },
             place: place(url)?,
             max_affected_rows: Some(
                 self.max_affected_rows.or(common.max_affected_rows).unwrap_or(DEFAULT_MAX_AFFECTED_ROWS),
@@ -273,12 +299,16 @@ impl Draft {
             match (option.key.as_str(), declared) {
                 ("hyperdrive", _) if self.url.is_some() => {}
                 ("hyperdrive", _) => {
-                    return Err(option.error(
-                        "Hyperdrive exists only on Cloudflare Workers; give the database's own `url`",
-                    ));
+                    return Err(option.error(NO_HYPERDRIVE));
                 }
                 (key, Some(declared)) if declared.clone().any(|known| known == key) => {
-                    drop(options.insert(key.to_owned(), option.text()?))
+                    let is_path = key.ends_with("_file")
+                        || ["sslcert", "sslkey"].contains(&key)
+                        || (key == "sslrootcert" && option.text()? != "system");
+                    options.insert(
+                        key.to_owned(),
+                        if is_path { option.path()?.display().to_string() } else { option.text_or_json()? },
+                    );
                 }
                 // With no driver there is no telling, and the connection cannot be used anyway.
                 (_, None) if self.url.is_some() || self.engine.is_some() => {}

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use super::{Builder, KEYS, Result, Setting, connection, file::read_text};
+use super::{Builder, KEYS, Result, Setting, Sources, connection, file::read_text};
 
 /// What may follow a prefix such as `DATABASE_`, besides a driver's options.
-const SHORTHAND_KEYS: &[&str] = &["url", "access", "hyperdrive"];
+const SHORTHAND_KEYS: &[&str] = &["url", "access", "hyperdrive", "password_file", "password_command", "ssh"];
 const RULE_KEYS: &[&str] =
     &["schemas", "datasets", "allow_tables", "deny_tables", "hidden_columns", "masked_columns", "trusted"];
 
@@ -43,7 +43,7 @@ impl Environment {
     }
 
     /// The variable for `key` under `prefix`.
-    fn setting(&self, prefix: &str, key: &str) -> Option<Setting> {
+    pub(super) fn setting(&self, prefix: &str, key: &str) -> Option<Setting> {
         let name = format!("{prefix}_{key}").to_uppercase();
         self.get(&name).map(|value| Setting::new(key, value, &name))
     }
@@ -71,19 +71,9 @@ impl Environment {
 }
 
 impl Builder<'_> {
-    pub(super) fn read_environment(&mut self, environment: &Environment, arguments: &[String]) -> Result<()> {
+    pub(super) fn read_environment(&mut self, environment: &Environment, sources: &Sources) -> Result<()> {
         environment.check_spelling("DB", &[KEYS, &["connections_json", "env_file"]].concat())?;
-        // easy-mysql-mcp's names for these. A safeguard that is set there must not go unnoticed.
-        for (name, key) in [
-            ("MYSQL_POLICY_HOOK", "policy_hook"),
-            ("MYSQL_APPROVAL_TTL_SECONDS", "approval_ttl_seconds"),
-            ("MYSQL_MCP_ALLOW_TABLES", "allow_tables"),
-            ("MYSQL_MCP_DENY_TABLES", "deny_tables"),
-            ("MYSQL_BATCH_MAX_SIZE", "batch_size"),
-            ("MYSQL_LOG_PATH", "log_dir"),
-        ] {
-            environment.get(name).map_or(Ok(()), |value| self.set(&Setting::new(key, value, name)))?;
-        }
+        self.read_easy_mysql_keys(environment)?;
         KEYS.iter()
             .filter_map(|key| environment.setting("DB", key))
             .try_for_each(|setting| self.set(&setting))?;
@@ -103,33 +93,21 @@ impl Builder<'_> {
             environment.check_spelling(prefix, &keys)?;
             let by_options = engine.is_some_and(|engine| engine.default_url.is_some())
                 && own_keys.clone().any(|key| environment.setting(prefix, key).is_some());
-            let (engine, draft) = match environment.setting(prefix, "url") {
-                _ if named.is_some() => continue,
-                Some(url) => {
-                    let scheme = connection::scheme(&url.text()?).unwrap_or_default();
-                    let engine = engine.or(self.drivers.for_engine(&scheme).map(|driver| &driver.manifest));
-                    (engine, self.draft_for(&url, engine.map_or(prefix, |engine| &engine.name), true)?)
+            match (environment.setting(prefix, "url"), environment.setting(prefix, "hyperdrive")) {
+                _ if named.is_some() => {}
+                (Some(url), _) => self.add_shorthand(environment, prefix, &url)?,
+                _ if by_options => {
+                    self.add_shorthand(environment, prefix, &Setting::new("engine", prefix, prefix))?
                 }
-                None if by_options => {
-                    self.draft(prefix).engine.get_or_insert(Setting::new("engine", prefix, prefix));
-                    (*engine, self.drafts.iter().position(|draft| draft.name == *prefix).unwrap_or_default())
-                }
-                None => continue,
-            };
-            let options = engine.iter().flat_map(|engine| &engine.options).map(String::as_str);
-            for setting in SHORTHAND_KEYS
-                .iter()
-                .copied()
-                .chain(options)
-                .filter_map(|key| environment.setting(prefix, key))
-            {
-                self.drafts[draft].set(&setting, false)?;
+                (None, Some(binding)) => return Err(binding.error(connection::NO_HYPERDRIVE)),
+                (None, None) => {}
             }
-            self.drafts[draft].prefix = Some((*prefix).to_owned());
         }
-        for (position, argument) in arguments.iter().enumerate().rev() {
+        for (position, argument) in sources.databases.iter().enumerate().rev() {
             self.add_argument(argument, position)?;
         }
+        sources.flags.iter().try_for_each(|flag| self.set(flag))?;
+        self.add_for_tool_set(environment)?;
         // A rule is never dropped: without its own URL it holds for every connection that it could mean.
         for (prefix, engine) in prefixes {
             let (drivers, locked) = (self.drivers, self.file_has_rules);
@@ -149,6 +127,35 @@ impl Builder<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Makes the connection of the variables with a prefix. `first` is its `url`, or else its `engine`.
+    pub(super) fn add_shorthand(
+        &mut self,
+        environment: &Environment,
+        prefix: &str,
+        first: &Setting,
+    ) -> Result<()> {
+        let drivers = self.drivers;
+        let scheme = connection::scheme(&first.text()?).unwrap_or_default();
+        let engine =
+            drivers.for_engine(prefix).or(drivers.for_engine(&scheme)).map(|driver| &driver.manifest);
+        let draft = match first.key.as_str() {
+            "url" => {
+                let index = self.draft_for(first, engine.map_or(prefix, |engine| &engine.name), true)?;
+                &mut self.drafts[index]
+            }
+            _ => self.draft(prefix),
+        };
+        draft.prefix = Some(prefix.to_owned());
+        let keys = SHORTHAND_KEYS
+            .iter()
+            .copied()
+            .chain(engine.iter().flat_map(|engine| &engine.options).map(String::as_str));
+        [first.clone()]
+            .into_iter()
+            .chain(keys.filter_map(|key| environment.setting(prefix, key)))
+            .try_for_each(|setting| draft.set(&setting, false))
     }
 
     /// Adds `[NAME=]URL` or `[NAME=]FILE`, as the default connection.

@@ -249,9 +249,8 @@ impl HttpConfig {
     /// A token may be written as `sha256:` and its hash, so that the settings hold no secret.
     fn add_token(&mut self, caller: &str, token: &Setting) -> Result<()> {
         let text = token.text()?;
-        if ["true", "false"].contains(&text.as_str()) || text.starts_with("${") {
-            return Err(token
-                .error("this is no token; to turn one off, delete it, and for a variable use MCP_TOKENS"));
+        if ["true", "false"].contains(&text.as_str()) {
+            return Err(token.error("this is no token; to turn one off, delete it"));
         }
         let hash =
             text.to_lowercase().strip_prefix("sha256:").map_or_else(|| Self::hash(&text), str::to_owned);

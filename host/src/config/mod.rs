@@ -6,7 +6,9 @@ mod connection;
 mod environment;
 mod file;
 mod http;
+mod replaced;
 mod roles;
+mod route;
 mod setting;
 
 use std::{
@@ -14,16 +16,17 @@ use std::{
     time::Duration,
 };
 
-pub use connection::ConnectionConfig;
 use connection::Draft;
+pub use connection::{ConnectionConfig, file_url};
 pub use environment::Environment;
 use etcetera::BaseStrategy;
+pub use file::read_text;
 pub use http::{HttpConfig, Login};
 pub use roles::Role;
 pub use setting::Setting;
 use sqldock_policy::{Access, Pattern};
 
-use crate::{drivers::Drivers, spelling::advice};
+use crate::{drivers::Drivers, pool::PoolLimits, spelling::advice};
 
 /// A message that names the place of a bad setting. It never holds a secret.
 pub type Result<T> = std::result::Result<T, String>;
@@ -44,6 +47,9 @@ pub const KEYS: &[&str] = &[
     "statement_timeout_ms",
     "max_bytes_per_day",
     "pool_max",
+    "pool_max_idle",
+    "pool_idle_ms",
+    "pool_max_waiting",
     "result_format",
     "audit_log",
     "audit_file",
@@ -60,6 +66,8 @@ pub const KEYS: &[&str] = &[
     "policy_hook_secret",
     "policy_hook_timeout_ms",
     "tools",
+    "allow_dirs",
+    "approver",
 ];
 
 /// The folder for what sqldock keeps on a user's behalf.
@@ -116,6 +124,25 @@ impl Budget {
 pub enum Format {
     Tsv,
     Json,
+    /// An array of row objects, for the tools easy-mysql.
+    Objects,
+    /// The TSV of the tools sqlite-files.
+    BareTsv,
+}
+
+/// Whose tools are offered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ToolSet {
+    Native,
+    EasyMysql,
+    SqliteFiles,
+}
+
+impl ToolSet {
+    pub fn of(tools: Option<&Setting>) -> Self {
+        let sets = [("easy-mysql", Self::EasyMysql), ("sqlite-files", Self::SqliteFiles)];
+        tools.and_then(|tools| tools.choice(&sets).ok()).unwrap_or(Self::Native)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,12 +157,16 @@ pub struct Config {
     /// The default one is first.
     pub connections: Vec<ConnectionConfig>,
     pub budget: Budget,
-    pub pool_max: usize,
+    pub pool: PoolLimits,
     pub format: Format,
     pub audit_level: AuditLevel,
     pub audit_file: Option<PathBuf>,
     /// The setting that picks among the tools.
     pub tools: Option<Setting>,
+    /// The folders whose files the tools sqlite-files may open.
+    pub allow_dirs: Vec<PathBuf>,
+    /// Whether running a held command through the tools easy-mysql counts as approving it.
+    pub client_approves: bool,
     pub batches: Batches,
     /// The one folder for imports and exports.
     pub files_dir: Option<PathBuf>,
@@ -214,7 +245,9 @@ impl Config {
         let config = Self {
             connections: Vec::new(),
             budget,
-            pool_max: 5,
+            pool: PoolLimits::default(),
+            allow_dirs: Vec::new(),
+            client_approves: false,
             format: Format::Tsv,
             audit_level: AuditLevel::Meta,
             audit_file: None,
@@ -238,14 +271,13 @@ impl Config {
             file_has_rules: false,
         };
         if let Some(path) = sources.file.as_deref().or(environment.get("SQLDOCK_CONFIG").map(Path::new)) {
-            builder.read_file(path)?;
+            builder.read_file(path, environment)?;
             builder.file_has_rules =
                 builder.drafts.iter().chain([&builder.common]).any(|draft| !draft.rules.is_empty());
         }
-        builder.read_environment(environment, &sources.databases)?;
-        sources.flags.iter().try_for_each(|flag| builder.set(flag))?;
+        builder.read_environment(environment, sources)?;
         builder.config.http.read_environment(environment)?;
-        builder.finish()
+        builder.finish(environment)
     }
 }
 
@@ -255,7 +287,14 @@ impl Builder<'_> {
         let config = &mut self.config;
         match setting.key.as_str() {
             "default_connection" => self.default_connection = Some(setting.clone()),
-            "pool_max" => config.pool_max = setting.number(1..=500)?,
+            "pool_max" => config.pool.max = setting.number(1..=500)?,
+            "pool_max_idle" => config.pool.max_idle = setting.number(0..=500)?,
+            "pool_idle_ms" => {
+                config.pool.idle_limit = Duration::from_millis(setting.number(100..=86_400_000)? as u64)
+            }
+            "pool_max_waiting" => config.pool.max_waiting = setting.number(0..=usize::MAX)?,
+            "allow_dirs" => config.allow_dirs.extend(replaced::folders(setting)?),
+            "approver" => config.client_approves = setting.choice(&[("person", false), ("client", true)])?,
             "result_format" => {
                 config.format = setting.choice(&[("tsv", Format::Tsv), ("json", Format::Json)])?
             }
@@ -338,7 +377,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn finish(mut self) -> Result<Config> {
+    fn finish(mut self, environment: &Environment) -> Result<Config> {
         if let Some(setting) = &self.default_connection {
             let (name, names) = (setting.text()?, || self.drafts.iter().map(|draft| draft.name.as_str()));
             let unknown =
@@ -347,7 +386,7 @@ impl Builder<'_> {
             self.drafts[..=index].rotate_right(1);
         }
         for draft in self.drafts {
-            self.config.connections.push(draft.finish(&self.common, self.drivers)?);
+            self.config.connections.push(draft.finish(&self.common, self.drivers, environment)?);
         }
         for role in &self.config.roles {
             role.check(&self.config.connections)?;
@@ -362,8 +401,10 @@ impl Builder<'_> {
                 access: Some(Access::Admin),
                 ..Draft::default()
             };
-            self.config.state =
-                StateConfig { connection: Some(draft.finish(&Draft::default(), self.drivers)?), file };
+            self.config.state = StateConfig {
+                connection: Some(draft.finish(&Draft::default(), self.drivers, environment)?),
+                file,
+            };
         }
         Ok(self.config)
     }

@@ -67,6 +67,18 @@ impl Setting {
         }
     }
 
+    /// A table is given as JSON, since a key file's content may stand as one.
+    pub fn text_or_json(&self) -> Result<String> {
+        let Value::Table(entries) = &self.value else { return self.text() };
+        let field = |entry: &Self| {
+            Ok((
+                entry.key.clone(),
+                entry.text().map(|text| text.parse::<bool>().map_or(text.into(), serde_json::Value::Bool))?,
+            ))
+        };
+        Ok(entries.iter().map(field).collect::<Result<serde_json::Value>>()?.to_string())
+    }
+
     pub fn path(&self) -> Result<PathBuf> {
         let text = self.text()?;
         // No shell has expanded a path in a client's settings.

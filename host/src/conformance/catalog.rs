@@ -49,8 +49,10 @@ pub fn truth(subject: &Subject) -> Result {
 /// Runs a read through the host's policy.
 fn under(subject: &Subject, rule: (&str, &str), sql: &str) -> Result<failure::Result<Rows>> {
     let mut config = subject.config(&[rule])?;
-    let (database, call) =
-        (Database::new(config.connections.remove(0), 1), Call::new(config.budget, Record::default()));
+    let (database, call) = (
+        Database::new(config.connections.remove(0), config.pool),
+        Call::new(config.budget, Record::default()),
+    );
     let read = |judged| query::read(&call, &database, &judged, &[], RunOptions::default(), Rows::default);
     Ok(query::judge(&call, &database, sql, Access::ReadOnly).and_then(read).map(|(rows, _)| rows))
 }

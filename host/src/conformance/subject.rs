@@ -51,7 +51,7 @@ impl Subject {
             table: Table::default(),
             prefix: format!("sqldock_check_{}", random_hex(4)?),
         };
-        subject.target = Target { writable, ..subject.config(&[])?.connections.remove(0).target };
+        subject.target = Target { writable, ..subject.config(&[])?.connections.remove(0).route.target };
         let connection = &mut *subject.connect()?;
         if writable {
             subject.table = subject.create(connection, "base")?;

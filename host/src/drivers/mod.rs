@@ -45,6 +45,16 @@ pub struct Drivers {
     pub searched: Vec<PathBuf>,
 }
 
+/// The folders that are found from the program's own place.
+pub fn own_folders() -> Vec<PathBuf> {
+    let beside = std::env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
+    beside
+        .map(|folder| {
+            vec![folder.clone(), folder.join(option_env!("SQLDOCK_LIB_DIR").unwrap_or("../lib/sqldock"))]
+        })
+        .unwrap_or_default()
+}
+
 impl Drivers {
     /// Loads the first working library of each name. The working directory is never searched, since an
     /// MCP server often starts inside someone else's checkout.
@@ -65,12 +75,8 @@ impl Drivers {
                 drivers.found.push(Found { driver: Arc::new(driver), path: None });
             }
         }
-        let beside = std::env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
-        let system = beside
-            .as_ref()
-            .map(|folder| folder.join(option_env!("SQLDOCK_LIB_DIR").unwrap_or("../lib/sqldock")));
         for folder in
-            [crate::config::data_dir().map(|data| data.join("plugins")), beside, system].into_iter().flatten()
+            crate::config::data_dir().map(|data| data.join("plugins")).into_iter().chain(own_folders())
         {
             drivers.search(&folder, false);
         }

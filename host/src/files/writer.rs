@@ -6,7 +6,7 @@ use super::{
     cells::{self, Datum, Reading},
     numbers::Mark,
 };
-use crate::render::{write_json_cell, write_tsv_cell};
+use crate::render::{distinct_keys, write_json_cell, write_tsv_cell};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
@@ -37,15 +37,10 @@ impl<'a> RowWriter<'a> {
         if self.layout == Layout::Csv {
             return self.csv_row(out, &names.iter().map(Cell::text).collect::<Vec<_>>(), &[]);
         }
-        // An object cannot have a key twice.
-        let mut taken = Vec::new();
-        for name in names {
-            let numbered =
-                (2..).map(|number| format!("{name}_{number}")).filter(|key| !names.contains(&key.as_str()));
-            taken.extend([(*name).to_owned()].into_iter().chain(numbered).find(|key| !taken.contains(key)));
-        }
-        self.keys =
-            taken.into_iter().map(|key| format!("{}:", serde_json::Value::from(key)).into_bytes()).collect();
+        self.keys = distinct_keys(names)
+            .into_iter()
+            .map(|key| format!("{}:", serde_json::Value::from(key)).into_bytes())
+            .collect();
     }
 
     pub fn row(&self, out: &mut Vec<u8>, cells: &[Cell<'_>]) {

@@ -124,7 +124,7 @@ impl ServerHandler for Handler {
             _ => self.run(request, &context).await,
         };
         // A client that cannot be asked, or whose person does not answer, is told how to approve in a terminal.
-        if let Err(Failure { cause: Cause::Held { id, prompt }, .. }) = &result {
+        if let Err(Failure { cause: Cause::Held { id, prompt, .. }, .. }) = &result {
             if let Some(question) =
                 asking::by_result(id, prompt).filter(|_| way == Way::ByResult && answer.is_none())
             {
@@ -136,11 +136,9 @@ impl ServerHandler for Handler {
                 result = self.answered(request, id.clone(), approved, &context).await;
             }
         }
-        let result = match result {
+        let result = match self.service.worded(result) {
             Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
-            Err(failure) => CallToolResult::error(vec![ContentBlock::text(
-                failure.text(self.service.budget.max_result_bytes),
-            )]),
+            Err(text) => CallToolResult::error(vec![ContentBlock::text(text)]),
         };
         Ok(result.into())
     }

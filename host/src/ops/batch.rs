@@ -65,6 +65,7 @@ pub fn run(
         let applied =
             applied.map_err(|failure| failure.note("Failed", format!("row {row} of {}", cells.len())))?;
         call.advance(row, Some(cells.len() as u64));
+        scoped.altered += applied.outcome.altered_rows.unwrap_or(0);
         scoped.ran(1, applied.outcome.affected_rows.unwrap_or(0))
     });
     scoped.finish(result)

@@ -49,7 +49,9 @@ impl Search {
 /// The schema to look in when the caller names none.
 fn scope(database: &Database, schema: Option<&str>) -> Result<Option<String>> {
     let own_only = database.manifest()?.schemas_are_databases && database.policy.rules.schemas.is_empty();
-    if let Some(schema) = schema.filter(|schema| !database.policy.rules.allows_schema(schema)) {
+    if let Some(schema) =
+        schema.filter(|schema| !schema.is_empty() && !database.policy.rules.allows_schema(schema))
+    {
         let message = format!("`{schema}` is outside the allowed schemas");
         return Err(
             Failure::refused(Rule::Schemas.name(), message).hint("schemas_list shows the allowed ones")
@@ -86,6 +88,13 @@ pub fn tables(
     let mut tables = database.read(call, |link| listed(link, &query))?;
     tables.retain(|table| search.is_none_or(|search| search.finds(&table.name.name)));
     Ok(tables)
+}
+
+/// Every visible table, with its columns.
+pub fn with_columns(call: &Call, database: &Database, schema: Option<&str>) -> Result<Vec<Table>> {
+    let query =
+        TableQuery { schema: scope(database, schema)?, detail: Detail::Columns, ..TableQuery::default() };
+    database.read(call, |link| listed(link, &query))
 }
 
 /// The tables that have a column that `search` finds, each with only those columns.

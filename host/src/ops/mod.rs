@@ -7,6 +7,7 @@ pub mod export;
 pub mod import;
 mod plan;
 pub mod query;
+pub mod ranking;
 mod scoped;
 pub mod transaction;
 pub mod write;

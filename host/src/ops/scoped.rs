@@ -62,6 +62,7 @@ impl Scope {
 pub struct Totals {
     pub rows: u64,
     pub affected_rows: u64,
+    pub altered_rows: u64,
     pub transactions: u64,
     pub log: PathBuf,
 }
@@ -75,6 +76,7 @@ pub(super) struct Scoped<'c> {
     pub done: u64,
     committed: u64,
     affected: u64,
+    pub altered: u64,
     transactions: u64,
 }
 
@@ -97,6 +99,7 @@ impl<'c> Scoped<'c> {
             done: 0,
             committed: 0,
             affected: 0,
+            altered: 0,
             transactions: 0,
         })
     }
@@ -149,6 +152,7 @@ impl<'c> Scoped<'c> {
             return Ok(Totals {
                 rows: self.done,
                 affected_rows: self.affected,
+                altered_rows: self.altered,
                 transactions: self.transactions,
                 log: self.log.path,
             });

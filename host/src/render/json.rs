@@ -53,10 +53,22 @@ pub fn write_string(out: &mut Vec<u8>, (shown, more): (&str, usize)) -> bool {
     more > 0
 }
 
+/// Column names as an object's keys, which cannot repeat.
+pub fn distinct_keys(names: &[&str]) -> Vec<String> {
+    let mut taken = Vec::new();
+    for name in names {
+        let numbered =
+            (2..).map(|number| format!("{name}_{number}")).filter(|key| !names.contains(&key.as_str()));
+        taken.extend([(*name).to_owned()].into_iter().chain(numbered).find(|key| !taken.contains(key)));
+    }
+    taken
+}
+
 /// A document as text, with long strings cut and, if need be, items dropped from its longest lists.
 pub fn fit(mut document: Value, budget: &Budget) -> String {
     let cells = cut_strings(&mut document, budget.max_cell_chars);
-    if cells > 0 {
+    let is_list = document.is_array();
+    if cells > 0 && !is_list {
         document["cells_truncated"] = cells.into();
     }
     loop {
@@ -64,7 +76,19 @@ pub fn fit(mut document: Value, budget: &Budget) -> String {
         if text.len() <= budget.max_result_bytes || !shorten(&mut document) {
             return text;
         }
-        (document["truncated"], document["truncated_by"]) = (true.into(), "bytes".into());
+        match &mut document {
+            // Shortening drops a list's end, and so its last mark.
+            Value::Array(items) if items.len() > 4 => items
+                .splice(
+                    items.len() - 1..,
+                    [serde_json::json!({"_truncated": "truncated by max_result_bytes"})],
+                )
+                .for_each(drop),
+            Value::Array(_) => {
+                return serde_json::json!([{"_truncated": "truncated by max_result_bytes"}]).to_string();
+            }
+            _ => (document["truncated"], document["truncated_by"]) = (true.into(), "bytes".into()),
+        }
     }
 }
 

@@ -1,10 +1,11 @@
 //! Turns results into reply text, within a call's budget.
 
+mod bare_tsv;
 mod json;
 mod page;
 mod tsv;
 
-pub use json::{fit, write_cell as write_json_cell};
+pub use json::{distinct_keys, fit, write_cell as write_json_cell};
 pub use page::{Page, Shown, Style};
 pub use tsv::{printable, write_cell as write_tsv_cell};
 

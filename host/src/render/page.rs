@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use sqldock_plugin_api::{Cell, Sink};
 
-use super::{counted, cut, json, printable, tsv};
+use super::{bare_tsv, counted, cut, json, printable, tsv};
 use crate::{
     config::{Budget, Format},
     failure::{Failure, Result},
@@ -109,15 +109,26 @@ impl<'a> Page<'a> {
                 std::mem::take(&mut self.body)
             }
             Format::Json => self.document(types),
+            Format::Objects => {
+                let mark = self.cuts(for_the_rest).into_iter().next().filter(|_| self.truncated_by.is_some());
+                let mark = mark.map(|mark| {
+                    format!("{}{}", if self.rows > 0 { "," } else { "" }, json!({"_truncated": mark}))
+                });
+                [b"[", &self.body[..], mark.unwrap_or_default().as_bytes(), b"]"].concat()
+            }
+            Format::BareTsv => {
+                let footer = [vec![counted(self.rows, "row")], self.cuts(for_the_rest)].concat().join("; ");
+                [&self.body[..], b"\n", footer.as_bytes()].concat()
+            }
         };
         let text = String::from_utf8(bytes)
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
         Ok(Shown { text, rows: self.rows, truncated: self.truncated_by.is_some() })
     }
 
-    fn summary(&mut self, for_the_rest: &str) -> String {
-        let budget = self.style.budget;
-        let mut parts = vec![counted(self.rows, "row")];
+    /// Each limit that has cut it, in words.
+    fn cuts(&self, for_the_rest: &str) -> Vec<String> {
+        let (budget, mut parts) = (self.style.budget, Vec::new());
         parts.extend(self.truncated_by.map(|limit| match limit {
             "rows" => format!("truncated by max_rows={}: {for_the_rest}", budget.max_rows),
             _ => format!("truncated by max_result_bytes={}: {for_the_rest}", budget.max_result_bytes),
@@ -130,7 +141,13 @@ impl<'a> Page<'a> {
                 budget.max_cell_chars
             ));
         }
-        parts.append(&mut self.notes);
+        parts
+    }
+
+    fn summary(&mut self, for_the_rest: &str) -> String {
+        let mut parts =
+            [vec![counted(self.rows, "row")], self.cuts(for_the_rest), std::mem::take(&mut self.notes)]
+                .concat();
         parts.extend(
             self.style.connection.filter(|_| self.style.several).map(|name| format!("connection {name}")),
         );
@@ -162,23 +179,31 @@ impl<'a> Page<'a> {
         [opening.as_bytes(), &self.body, b"],", &tail.as_bytes()[1..]].concat()
     }
 
+    fn is_tsv(&self) -> bool {
+        matches!(self.style.format, Format::Tsv | Format::BareTsv)
+    }
+
     /// Appends a row, and returns how many of its cells were cut.
     fn write_row(&mut self, cells: &[Cell<'_>]) -> usize {
         let (max_chars, mut cut_cells) = (self.style.budget.max_cell_chars, 0);
-        if self.style.format == Format::Tsv {
+        if self.is_tsv() {
             for cell in cells {
-                cut_cells += usize::from(tsv::write_cell(&mut self.body, cell, max_chars));
+                cut_cells += usize::from(match self.style.format {
+                    Format::BareTsv => bare_tsv::write_cell(&mut self.body, cell, max_chars),
+                    _ => tsv::write_cell(&mut self.body, cell, max_chars),
+                });
                 self.body.push(b'\t');
             }
             self.body.truncate(self.body.len() - cells.len().min(1));
             self.body.push(b'\n');
             return cut_cells;
         }
-        let brackets = if self.listing.is_some() { b"{}" } else { b"[]" };
+        let keyed = self.listing.is_some() || self.style.format == Format::Objects;
+        let brackets = if keyed { b"{}" } else { b"[]" };
         self.body.extend((self.rows > 0).then_some(b',').into_iter().chain([brackets[0]]));
         for (index, cell) in cells.iter().enumerate() {
             self.body.extend((index > 0).then_some(b','));
-            if let Some(name) = self.names.get(index).filter(|_| self.listing.is_some()) {
+            if let Some(name) = self.names.get(index).filter(|_| keyed) {
                 json::write_string(&mut self.body, (name, 0));
                 self.body.push(b':');
             }
@@ -191,7 +216,11 @@ impl<'a> Page<'a> {
 
 impl Sink for Page<'_> {
     fn columns(&mut self, names: &[&str]) {
-        if self.style.format == Format::Tsv {
+        if self.style.format == Format::Objects {
+            self.names = json::distinct_keys(names);
+            return;
+        }
+        if self.is_tsv() {
             self.cut_cells += self.write_row(&names.iter().map(Cell::text).collect::<Vec<_>>());
             self.names.resize(names.len(), String::new());
             return;

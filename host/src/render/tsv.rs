@@ -18,6 +18,11 @@ pub fn write_cell(out: &mut Vec<u8>, cell: &Cell<'_>, max_chars: usize) -> bool 
         Cell::Text(text) | Cell::Json(text) => write_text(out, text, max_chars),
         Cell::Bytes(bytes) => write_bytes(out, bytes, max_chars),
     };
+    mark_cut(out, more)
+}
+
+/// Says how many more characters a cell has, and returns whether there are any.
+pub fn mark_cut(out: &mut Vec<u8>, more: usize) -> bool {
     if more > 0 {
         // Writing to a buffer cannot fail.
         let _ = write!(out, "\\…+{more} chars");

@@ -2,8 +2,8 @@
 
 use sqldock_plugin_api::Cell;
 
-use super::{Argument, Kind, Needs, Tool, catalog::listing_page};
-use crate::approvals::not_usable;
+use super::{Argument, Context, Kind, Needs, Tool, catalog::listing_page};
+use crate::{approvals::not_usable, failure::Result};
 
 const ID: Argument = Argument::required("id", Kind::Text);
 
@@ -12,21 +12,18 @@ pub const APPROVAL_RUN: Tool = Tool {
     description: "Run a held command that the user has approved. It runs once.",
     needs: Needs::Approvals { read_only: false },
     arguments: &[ID],
-    handler: |context| {
-        let (id, principal) = (context.arguments.needed("id"), context.call.record().principal.clone());
-        let (held, arguments) = context.service.approvals.get(id, Some(&principal))?;
-        if held.status != "approved" {
-            return Err(not_usable(&held));
-        }
-        // It passes every rule again, as they stand now.
-        super::find(&held.tool, &context.service.tools)?.run(
-            context.service,
-            context.call,
-            arguments,
-            Some(id),
-        )
-    },
+    handler: |context| run_held(context, context.arguments.needed("id")),
 };
+
+pub fn run_held(context: &Context<'_>, id: &str) -> Result<String> {
+    let principal = context.call.record().principal.clone();
+    let (held, arguments) = context.service.approvals.get(id, Some(&principal))?;
+    if held.status != "approved" {
+        return Err(not_usable(&held));
+    }
+    // It passes every rule again, as they stand now.
+    super::find(&held.tool, &context.service.tools)?.run(context.service, context.call, arguments, Some(id))
+}
 
 pub const APPROVALS_LIST: Tool = Tool {
     name: "approvals_list",

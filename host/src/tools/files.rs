@@ -79,15 +79,19 @@ pub const DATA_EXPORT: Tool = Tool {
     handler: export,
 };
 
-fn folder<'a>(context: &Context<'a>) -> Result<&'a Folder> {
-    context.service.files.as_ref().ok_or_else(|| Failure::refused("files_dir", "no files folder is set"))
+pub fn folder<'a>(context: &Context<'a>) -> Result<&'a Folder> {
+    context.service.files.as_ref().ok_or_else(|| {
+        Failure::refused("files_dir", "no files folder is set").hint("the operator can set DB_FILES_DIR")
+    })
 }
 
 fn export(context: &Context<'_>) -> Result<String> {
     let (database, arguments) = (context.database()?, &context.arguments);
     let (sql, columns) = match (arguments.text("sql"), arguments.text("table")) {
         (Some(sql), None) => (sql.to_owned(), Vec::new()),
-        (None, Some(_)) => select_all(context, database).map(|(sql, found)| (sql, found.table.columns))?,
+        (None, Some(table)) => {
+            select_all(context, database, table).map(|(sql, found)| (sql, found.table.columns))?
+        }
         _ => return Err(Failure::arguments("give either `sql` or `table`")),
     };
     let judged = query::judge(context.call, database, &sql, Access::ReadOnly)?;

@@ -5,23 +5,27 @@ mod approvals;
 mod arguments;
 mod catalog;
 mod describe;
+mod easy_mysql;
 mod explain;
 mod files;
 mod manual;
 mod query;
+mod sqlite_files;
 mod write;
 
 use std::{borrow::Cow, sync::Arc};
 
 pub use about::rules_in_force;
 use arguments::{Argument, Arguments, Kind};
+pub use easy_mysql::held_reply;
 pub use manual::instructions;
 use serde_json::{Map, Value, json};
 use sqldock_plugin_api::{Capability, Cell, Outcome, Sink, bytes_in_words};
 
 use crate::{
+    approvals::Held,
     call::Call,
-    config::{Approval, Format, Setting},
+    config::{Approval, Format, Setting, ToolSet},
     database::Database,
     failure::{Cause, Failure, Result},
     gate::{Action, Gate},
@@ -30,7 +34,7 @@ use crate::{
     spelling::advice,
 };
 
-const ALL: &[&Tool] = &[
+const NATIVE: &[&Tool] = &[
     &about::CONNECTIONS_LIST,
     &about::CONNECTION_INFO,
     &catalog::SCHEMAS_LIST,
@@ -61,7 +65,15 @@ enum Needs {
     Writing,
     Files,
     WritingAndFiles,
-    Approvals { read_only: bool },
+    Approvals {
+        read_only: bool,
+    },
+    Admin,
+    Hook {
+        read_only: bool,
+    },
+    /// It writes files, and says so itself if there is no folder.
+    FilesOrSaysSo,
 }
 
 pub struct Tool {
@@ -69,8 +81,10 @@ pub struct Tool {
     pub description: &'static str,
     needs: Needs,
     arguments: &'static [Argument],
-    handler: fn(&Context<'_>) -> Result<String>,
+    handler: Handler,
 }
+
+type Handler = fn(&Context<'_>) -> Result<String>;
 
 /// What a tool works with.
 struct Context<'a> {
@@ -92,7 +106,10 @@ impl Tool {
 
     /// Whether it changes nothing, in a database or elsewhere.
     pub fn is_read_only(&self) -> bool {
-        matches!(self.needs, Needs::Nothing | Needs::Approvals { read_only: true })
+        matches!(
+            self.needs,
+            Needs::Nothing | Needs::Approvals { read_only: true } | Needs::Hook { read_only: true }
+        )
     }
 
     fn is_usable(&self, service: &Service) -> bool {
@@ -100,7 +117,12 @@ impl Tool {
             database.approval != Approval::Never && database.policy.access > sqldock_policy::Access::ReadOnly
         };
         match self.needs {
-            Needs::Nothing => true,
+            Needs::Nothing | Needs::FilesOrSaysSo => true,
+            Needs::Admin => service
+                .databases
+                .iter()
+                .any(|database| database.policy.access == sqldock_policy::Access::Admin),
+            Needs::Hook { .. } => service.hook.url.is_some(),
             Needs::Writing => service.writes(),
             Needs::Files => service.files.is_some(),
             Needs::WritingAndFiles => service.writes() && service.files.is_some(),
@@ -126,9 +148,11 @@ impl Tool {
         };
         // The default connection may be another by the time that it runs.
         let mut arguments = context.arguments.into_json();
-        arguments[CONNECTION.name] = ask.connection.as_str().into();
+        if self.arguments.iter().any(|argument| argument.name == CONNECTION.name) {
+            arguments[CONNECTION.name] = ask.connection.as_str().into();
+        }
         let principal = call.record().principal.clone();
-        let id = service.approvals.hold(&principal, self.name, &arguments, &ask)?;
+        let Held { id, about, .. } = service.approvals.hold(&principal, self.name, &arguments, &ask)?;
         call.record().approval = Some(id.clone());
         let findings = ask
             .prompt
@@ -141,12 +165,19 @@ impl Tool {
         } else {
             format!("run `sqldock approvals approve {id}`")
         };
+        let next = if service.tool_set == ToolSet::Native {
+            "call approval_run with this id"
+        } else {
+            "send the same call again"
+        };
         let hint = format!(
-            "show the user the command, and ask them to {how} within {} s; then call approval_run with this id. Do not approve it yourself",
+            "show the user the command, and ask them to {how} within {} s; then {next}. Do not approve it yourself",
             service.approvals.ttl.as_secs()
         );
         let message = format!("nothing has run, and {id} waits for a person");
-        Err(Failure::new(Cause::Held { id, prompt: ask.prompt }, message).note("Detail", findings).hint(hint))
+        Err(Failure::new(Cause::Held { id, prompt: ask.prompt, about: about.into() }, message)
+            .note("Detail", findings)
+            .hint(hint))
     }
 }
 
@@ -253,21 +284,34 @@ pub fn offered(
     picked: Option<&Setting>,
     service: &Service,
 ) -> std::result::Result<Vec<&'static Tool>, String> {
+    let usable = |tool: &&Tool| tool.is_usable(service);
+    match service.tool_set {
+        ToolSet::EasyMysql => return Ok(easy_mysql::TOOLS.iter().filter(usable).collect()),
+        ToolSet::SqliteFiles => return Ok(sqlite_files::TOOLS.iter().collect()),
+        ToolSet::Native => {}
+    }
     let names = picked.map(Setting::list).transpose()?.unwrap_or_default();
-    let known = || ALL.iter().map(|tool| tool.name).chain(["native"]);
+    let known = || NATIVE.iter().map(|tool| tool.name).chain(["native"]);
     if let Some((setting, name)) = picked.zip(names.iter().find(|name| !known().any(|known| known == *name)))
     {
-        return Err(setting.error(&format!("unknown tool `{name}`; {}", advice(name, known()))));
+        return Err(setting.error(&format!(
+            "unknown tool `{name}`; {}",
+            advice(name, known().chain(["easy-mysql", "sqlite-files"]))
+        )));
     }
     let is_picked =
-        |tool: &Tool| names.is_empty() || names.iter().any(|name| name == "native" || name == tool.name);
-    Ok(ALL.iter().copied().filter(|tool| is_picked(tool) && tool.is_usable(service)).collect())
+        |tool: &&Tool| names.is_empty() || names.iter().any(|name| name == "native" || name == tool.name);
+    Ok(NATIVE.iter().copied().filter(is_picked).filter(usable).collect())
+}
+
+fn built_in(name: &str) -> Option<&'static Tool> {
+    NATIVE.iter().copied().chain(easy_mysql::TOOLS).chain(sqlite_files::TOOLS).find(|tool| tool.name == name)
 }
 
 pub fn find(name: &str, offered: &[&'static Tool]) -> Result<&'static Tool> {
     offered.iter().copied().find(|tool| tool.name == name).ok_or_else(|| {
         let hint = advice(name, offered.iter().map(|tool| tool.name));
-        match ALL.iter().find(|tool| tool.name == name) {
+        match built_in(name) {
             Some(_) => Failure::refused("tools", format!("`{name}` is not offered with these settings"))
                 .hint("manual says what is"),
             None => Failure::arguments(format!("there is no tool `{name}`")).hint(hint),
@@ -277,5 +321,5 @@ pub fn find(name: &str, offered: &[&'static Tool]) -> Result<&'static Tool> {
 
 /// A tool's name for the audit log, which takes no text of the caller's.
 pub fn audit_name(name: &str) -> &'static str {
-    ALL.iter().find(|tool| tool.name == name).map_or("unknown", |tool| tool.name)
+    built_in(name).map_or("unknown", |tool| tool.name)
 }

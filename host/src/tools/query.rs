@@ -1,7 +1,8 @@
 //! The tools that run a read: `sql_query` and `table_sample`.
 
+use serde_json::Value;
 use sqldock_plugin_api::{Capability, Detail, Mode, RunOptions, Selection, TableKind};
-use sqldock_policy::{Access, Redacted};
+use sqldock_policy::{Access, Judged, Redacted};
 
 use super::{Argument, CONNECTION, Context, Kind, Needs, SCHEMA, Tool};
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
     failure::Result,
     gate::Action,
     ops::{Params, catalog, query},
-    render::Page,
+    render::{Page, Style},
 };
 
 pub const SQL: Argument = Argument::required("sql", Kind::Sql);
@@ -25,8 +26,9 @@ pub const SQL_QUERY: Tool = Tool {
     needs: Needs::Nothing,
     arguments: &[SQL, PARAMS, MAX_ROWS, CONNECTION],
     handler: |context| {
-        let max_rows = context.arguments.count("max_rows").unwrap_or(usize::MAX);
-        read(context, context.database()?, context.arguments.needed("sql"), max_rows, None)
+        let database = context.database()?;
+        let style = context.style(Some(database), context.arguments.count("max_rows").unwrap_or(usize::MAX));
+        read(context, database, context.arguments.needed("sql"), &context.params(database)?, style, None)
     },
 };
 
@@ -45,7 +47,8 @@ pub const TABLE_SAMPLE: Tool = Tool {
             (context.database()?, context.arguments.count("limit").unwrap_or(DEFAULT_SAMPLE_ROWS));
         // One row past the budget shows that the budget is what cut the sample.
         let limit = limit.min(context.call.budget.max_rows + 1);
-        let (sql, Redacted { table, masked_columns, .. }) = select_all(context, database)?;
+        let (sql, Redacted { table, masked_columns, .. }) =
+            select_all(context, database, context.arguments.needed("table"))?;
         let direct = database.has(Capability::Sample)
             && masked_columns.is_empty()
             && table.descendants.is_empty()
@@ -58,15 +61,16 @@ pub const TABLE_SAMPLE: Tool = Tool {
             context,
             database,
             &format!("{sql} LIMIT {limit}"),
-            usize::MAX,
+            &[],
+            context.style(Some(database), usize::MAX),
             direct.then_some((&selection, limit as u64)),
         )
     },
 };
 
-/// A query for every readable column of the call's `table`, and the table with only those columns.
-pub fn select_all(context: &Context<'_>, database: &Database) -> Result<(String, Redacted)> {
-    let (name, schema) = (context.arguments.needed("table"), context.arguments.text("schema"));
+/// A query for every readable column of a table, and the table with only those columns.
+pub fn select_all(context: &Context<'_>, database: &Database, name: &str) -> Result<(String, Redacted)> {
+    let schema = context.arguments.text("schema");
     let mut found =
         database.read(context.call, |link| catalog::find(link, database, name, schema, Detail::Columns))?;
     let (table, dialect) = (&mut found.table, &database.policy.dialect);
@@ -76,18 +80,31 @@ pub fn select_all(context: &Context<'_>, database: &Database) -> Result<(String,
     Ok((format!("SELECT {list} FROM {}", dialect.quote_table(&table.name)), found))
 }
 
-/// With `sample`, the driver reads that many of those rows instead of running the query.
-fn read(
+/// Runs a read into a page. With `sample`, the driver reads that many of those rows instead.
+pub fn read(
     context: &Context<'_>,
     database: &Database,
     sql: &str,
-    max_rows: usize,
+    params: &[Value],
+    style: Style<'_>,
     sample: Option<(&Selection, u64)>,
 ) -> Result<String> {
-    let (call, style, params) =
-        (context.call, context.style(Some(database), max_rows), &*context.params(database)?);
+    let call = context.call;
     let judged = query::judge(call, database, sql, Access::ReadOnly)?;
     query::pass(&context.gate, database, &Action { statement: Some(&judged), params, ..Action::default() })?;
+    fetch(context, database, &judged, params, style, sample)
+}
+
+/// The same, for a read that has passed the gate.
+pub fn fetch(
+    context: &Context<'_>,
+    database: &Database,
+    judged: &Judged<'_>,
+    params: &[Value],
+    style: Style<'_>,
+    sample: Option<(&Selection, u64)>,
+) -> Result<String> {
+    let call = context.call;
     let options = RunOptions {
         // One more than fits shows whether there are more.
         row_limit: Some(style.budget.max_rows as u64 + 1),
@@ -96,8 +113,8 @@ fn read(
     };
     let new_page = || Page::new(style, None);
     let (mut page, outcome) = match sample {
-        Some((of, limit)) => query::sample(call, database, &judged, of, limit, new_page)?,
-        None => query::read(call, database, &judged, &Params::new(params).cells(), options, new_page)?,
+        Some((of, limit)) => query::sample(call, database, judged, of, limit, new_page)?,
+        None => query::read(call, database, judged, &Params::new(params).cells(), options, new_page)?,
     };
     page.field("statement_class", judged.needs.class());
     context.result(page, &outcome, "narrow the query, or page with ORDER BY and OFFSET")

@@ -8,10 +8,15 @@ use tokio::runtime::Runtime;
 
 use crate::values::engine_error;
 
-const DEFAULT_PORT: u16 = 3306;
+pub const DEFAULT_PORT: u16 = 3306;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keys that other tools put in URLs, and that change nothing here.
-const IGNORED_KEYS: [&str; 12] = [
+const IGNORED_KEYS: [&str; 17] = [
+    "connecttimeout",
+    "rewritebatchedstatements",
+    "enabledtlsprotocols",
+    "uselegacydatetimecode",
+    "pooltimeout",
     "servertimezone",
     "timezone",
     "loc",
@@ -34,7 +39,13 @@ pub fn runtime() -> Result<Runtime> {
 pub async fn connect(target: &Target) -> Result<Conn> {
     let mut address = Address::of(target)?;
     let tls = address.take_tls()?;
-    let socket = address.take(&["socket", "socketpath", "unixsocket"]);
+    let as_host = address.hosts.first().map(|(host, _)| host.clone()).filter(|host| host.starts_with('/'));
+    let socket = address.take(&["socket", "socketpath", "unixsocket"]).or(as_host);
+    let keepalive_ms = address.take(&["keepalivems"]).map_or(Ok(60_000), |pause| pause.parse());
+    let keepalive_ms =
+        keepalive_ms.map_err(|_| Error::new(ErrorKind::Settings, "`keepalive_ms` is not a number"))?;
+    // IAM tokens are sent as they are, which is safe only to a server that has proved who it is.
+    let trusted = tls.mode >= TlsMode::VerifyCa || socket.is_some();
     address.take(&IGNORED_KEYS);
     address.finish()?;
     let ssl = (tls.mode != TlsMode::Disable && socket.is_none()).then(|| {
@@ -53,12 +64,12 @@ pub async fn connect(target: &Target) -> Result<Conn> {
         .pass(address.password)
         .db_name(address.database)
         .socket(socket)
-        .ssl_opts(ssl)
+        .enable_cleartext_plugin(trusted)
         // Otherwise it moves to whatever local socket the server names.
         .prefer_socket(false)
         // A count of changed rows would confirm a guess at a hidden value.
         .client_found_rows(true)
-        .tcp_keepalive(Some(Duration::from_secs(60)))
+        .tcp_keepalive((keepalive_ms > 0).then(|| Duration::from_millis(keepalive_ms.max(1_000))))
         // With both given, no query is spent on asking for them.
         .max_allowed_packet(Some(1 << 30))
         .wait_timeout(Some(28_800));
@@ -66,8 +77,13 @@ pub async fn connect(target: &Target) -> Result<Conn> {
         address.hosts.push(("localhost".into(), None));
     }
     let mut attempt = Err(Error::default());
-    for (host, port) in address.hosts {
-        let opts = base.clone().ip_or_hostname(host).tcp_port(port.unwrap_or(DEFAULT_PORT));
+    for (index, (host, port)) in address.hosts.into_iter().enumerate() {
+        let name = target.tunnelled.get(index).map(|(name, _)| name.clone());
+        let opts = base
+            .clone()
+            .ssl_opts(ssl.clone().map(|ssl| ssl.with_danger_tls_hostname_override(name)))
+            .ip_or_hostname(host)
+            .tcp_port(port.unwrap_or(DEFAULT_PORT));
         attempt = sign_in(opts.into(), tls.mode == TlsMode::Prefer).await;
         if attempt.is_ok() {
             break;

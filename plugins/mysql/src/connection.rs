@@ -202,6 +202,12 @@ impl Session {
                 // With RETURNING, the server sends no count.
                 outcome.affected_rows = Some(conn.affected_rows().max(rows));
                 outcome.insert_id = conn.last_insert_id();
+                outcome.altered_rows = conn
+                    .info()
+                    .split("Changed: ")
+                    .nth(1)
+                    .and_then(|rest| rest.split(' ').next()?.parse().ok());
+                outcome.warnings = Some(conn.get_warnings().into());
             }
             Ok((outcome, Left::Used))
         })

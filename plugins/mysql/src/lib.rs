@@ -20,7 +20,7 @@ impl Driver for MySql {
             name: "mysql".into(),
             version: env!("CARGO_PKG_VERSION").into(),
             schemes: words("mysql mariadb"),
-            options: words("ssl sslmode sslrootcert sslcert sslkey"),
+            options: words("ssl sslmode sslrootcert sslcert sslkey socket keepalive_ms"), default_port: Some(connect::DEFAULT_PORT),
             capabilities: vec![Capability::DataRules, Capability::Write, Capability::BulkLoad],
             schemas_are_databases: true,
             dialect: dialect::dialect(),

@@ -23,10 +23,19 @@ use tokio_postgres::{
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-const DEFAULT_PORT: u16 = 5432;
+use crate::home;
+
+pub const DEFAULT_PORT: u16 = 5432;
 const DEFAULT_CONNECT_SECONDS: u64 = 10;
 /// Keys that other tools put in URLs, and that change nothing here.
-const IGNORED_KEYS: [&str; 10] = [
+const IGNORED_KEYS: [&str; 17] = [
+    "keepalivesidle",
+    "keepalivesinterval",
+    "keepalivescount",
+    "sslcompression",
+    "preparethreshold",
+    "statementcachesize",
+    "loadbalancehosts",
     "pgbouncer",
     "connectionlimit",
     "pooltimeout",
@@ -50,6 +59,8 @@ pub fn runtime() -> Result<Runtime> {
 /// Everything needed to connect, read from a target.
 pub struct Settings {
     pub servers: Vec<Server>,
+    /// Conditions in SQL on the server to pick, each tried on all servers. An empty one fits any.
+    pub wanted: &'static [&'static str],
     config: Config,
 }
 
@@ -57,20 +68,34 @@ impl Settings {
     pub fn of(target: &Target) -> Result<Self> {
         let bad = |message: &str| Error::new(ErrorKind::Settings, message);
         let mut address = Address::of(target)?;
+        home::add_certificates(&mut address);
         let tls = address.take_tls()?;
         let mut config = Config::new();
         // Encryption is settled before tokio-postgres gets the socket: see `Settled`.
         config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct);
         config.application_name(address.take(&["applicationname"]).unwrap_or_else(|| "sqldock".into()));
-        if let Some(user) = address.user.take() {
-            config.user(user);
-        }
-        if let Some(password) = address.password.take() {
-            config.password(password);
-        }
-        if let Some(database) = address.take(&["dbname"]).or(address.database.take()) {
-            config.dbname(database);
-        }
+        let own_name = || std::env::var("USER").or_else(|_| std::env::var("USERNAME")).ok();
+        let user = address.user.take().or_else(own_name).ok_or_else(|| bad("the URL names no user"))?;
+        let database = address.take(&["dbname"]).or(address.database.take()).unwrap_or_else(|| user.clone());
+        let passfile = address.take(&["passfile"]);
+        config.user(&user).dbname(&database);
+        let wanted = match address.take(&["targetsessionattrs"]).as_deref() {
+            None | Some("any") => &[""][..],
+            Some("read-write") => {
+                &["current_setting('default_transaction_read_only') = 'off' AND NOT pg_is_in_recovery()"]
+            }
+            Some("read-only") => {
+                &["current_setting('default_transaction_read_only') = 'on' OR pg_is_in_recovery()"]
+            }
+            Some("primary") => &["NOT pg_is_in_recovery()"],
+            Some("standby") => &["pg_is_in_recovery()"],
+            Some("prefer-standby") => &["pg_is_in_recovery()", ""],
+            Some(_) => {
+                return Err(bad(
+                    "`target_session_attrs` must be any, read-write, read-only, primary, standby or prefer-standby",
+                ));
+            }
+        };
         let schema = address.take(&["schema", "currentschema"]).filter(|schema| schema != "public");
         let schema = schema
             .map(|schema| format!("-c search_path={}", schema.replace('\\', "\\\\").replace(' ', "\\ ")));
@@ -101,20 +126,33 @@ impl Settings {
         if address.hosts.is_empty() {
             address.hosts.push(("localhost".into(), None));
         }
-        let server = |(host, own): (String, Option<u16>)| Server {
-            host,
-            port: port.or(own).unwrap_or(DEFAULT_PORT),
-            tls: tls.clone(),
-            timeout,
+        let server = |(index, (host, own)): (usize, (String, Option<u16>))| {
+            let port = port.or(own).unwrap_or(DEFAULT_PORT);
+            let (name, real_port) =
+                target.tunnelled.get(index).cloned().unwrap_or_else(|| (host.clone(), port));
+            let kept =
+                || home::password(passfile.as_deref(), [&name, &real_port.to_string(), &database, &user]);
+            Server {
+                password: address.password.clone().or_else(kept),
+                host,
+                port,
+                name,
+                tls: tls.clone(),
+                timeout,
+            }
         };
-        Ok(Self { servers: address.hosts.into_iter().map(server).collect(), config })
+        Ok(Self { servers: address.hosts.iter().cloned().enumerate().map(server).collect(), wanted, config })
     }
 
     pub async fn sign_in(&self, server: &Server) -> Result<(Socket, CancelToken)> {
         let sign_in = async {
             let (mut socket, binding) = server.dial().await?;
+            let mut config = self.config.clone();
+            if let Some(password) = &server.password {
+                config.password(password);
+            }
             let (client, _) =
-                self.config.connect_raw(&mut socket, Settled(binding)).await.map_err(client_error)?;
+                config.connect_raw(&mut socket, Settled(binding)).await.map_err(client_error)?;
             let token = client.cancel_token();
             Ok((socket, token))
         };
@@ -129,6 +167,9 @@ impl Settings {
 pub struct Server {
     host: String,
     port: u16,
+    /// What its certificate must say, which behind a tunnel is not `host`.
+    name: String,
+    password: Option<String>,
     tls: Tls,
     timeout: Duration,
 }
@@ -163,7 +204,7 @@ impl Server {
             socket.write_all(&request).await?;
             if socket.read_u8().await? == b'S' {
                 let mut connector = MakeRustlsConnect::new(crate::tls::client_config(&self.tls)?);
-                let Ok(connector) = MakeTlsConnect::<TcpStream>::make_tls_connect(&mut connector, &self.host);
+                let Ok(connector) = MakeTlsConnect::<TcpStream>::make_tls_connect(&mut connector, &self.name);
                 let socket = connector.connect(socket).await?;
                 let binding = socket.channel_binding();
                 return Ok((Box::new(socket), binding));

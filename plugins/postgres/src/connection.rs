@@ -46,21 +46,35 @@ struct Link {
 }
 
 impl Session {
+    /// Connects to the first server that answers and is of the kind that is wanted.
     pub fn open(target: &Target) -> Result<Self> {
-        let (settings, runtime) = (Settings::of(target)?, runtime()?);
-        let mut attempt = Err(Error::default());
-        for server in &settings.servers {
-            attempt = runtime
-                .block_on(settings.sign_in(server))
-                .map(|(socket, token)| (socket, token, server.clone()));
-            if attempt.is_ok() {
-                break;
+        let (settings, mut failure) = (Settings::of(target)?, None);
+        for (wanted, server) in settings
+            .wanted
+            .iter()
+            .flat_map(|wanted| settings.servers.iter().map(move |server| (wanted, server)))
+        {
+            match Self::on(&settings, server) {
+                Ok(mut session) => {
+                    if wanted.is_empty()
+                        || Rows::read(&mut session, &format!("SELECT WHERE {wanted}"), &[])?.rows.len() == 1
+                    {
+                        return Ok(session);
+                    }
+                }
+                Err(error) => failure = Some(error),
             }
         }
-        let (socket, token, server) = attempt?;
+        Err(failure
+            .unwrap_or_else(|| Error::new(ErrorKind::Connection, "no server fits `target_session_attrs`")))
+    }
+
+    fn on(settings: &Settings, server: &Server) -> Result<Self> {
+        let runtime = runtime()?;
+        let (socket, token) = runtime.block_on(settings.sign_in(server))?;
         let link = Link {
             wire: Wire::new(socket),
-            server: Arc::new((server, token)),
+            server: Arc::new((server.clone(), token)),
             settings: vec!["standard_conforming_strings = on"],
             own_timeout_ms: None,
             in_transaction: false,

@@ -7,6 +7,7 @@ mod catalog;
 mod connect;
 mod connection;
 mod dialect;
+mod home;
 mod tls;
 mod values;
 mod wire;
@@ -25,6 +26,7 @@ impl Driver for Postgres {
             version: env!("CARGO_PKG_VERSION").into(),
             schemes: words("postgres postgresql pg"),
             options: words("ssl sslmode sslrootcert sslcert sslkey"),
+            default_port: Some(connect::DEFAULT_PORT),
             capabilities: vec![
                 Capability::DataRules,
                 Capability::Write,

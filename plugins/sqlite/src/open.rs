@@ -9,9 +9,9 @@ use std::{
     time::Duration,
 };
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use rusqlite::{
-    OpenFlags,
+    ErrorCode, OpenFlags,
     config::DbConfig,
     hooks::{AuthAction, AuthContext, Authorization},
     limits::Limit,
@@ -51,10 +51,28 @@ pub fn open(target: &Target) -> Result<Session> {
     };
     let identity = file_identity(&path);
     let flags = Arc::new(Flags::default());
-    let mut db = rusqlite::Connection::open_with_flags(&path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)
-        .map_err(|error| cannot_open(&engine_error(error)))?;
-    guard(&mut db, &flags).map_err(|error| cannot_open(&engine_error(error)))?;
-    Ok(Session { db, flags, path, identity, spent: false })
+    let open = |name: &Path, mode| {
+        let mut db = rusqlite::Connection::open_with_flags(name, mode | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+        guard(&mut db, &flags).map(|()| db)
+    };
+    let (db, spent) = match open(&path, access) {
+        // In a read-only folder SQLite cannot make the side files of WAL mode. With none there, nobody is writing
+        // and the file is whole. That may change, so such a session serves one call.
+        Err(error)
+            if matches!(error.sqlite_error_code(), Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly))
+                && !["-wal", "-journal"]
+                    .iter()
+                    .any(|side| Path::new(&format!("{}{side}", path.display())).exists()) =>
+        {
+            let uri = format!(
+                "file:{}?immutable=1",
+                utf8_percent_encode(&path.to_string_lossy(), NON_ALPHANUMERIC)
+            );
+            (open(Path::new(&uri), OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI), true)
+        }
+        opened => (opened, false),
+    };
+    Ok(Session { db: db.map_err(|error| cannot_open(&engine_error(error)))?, flags, path, identity, spent })
 }
 
 fn guard(db: &mut rusqlite::Connection, flags: &Arc<Flags>) -> rusqlite::Result<()> {

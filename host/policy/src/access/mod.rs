@@ -93,6 +93,36 @@ impl<'s> Judged<'s> {
         !(0..tokens.len()).any(|at| tokens.is_any(at, &["SELECT", "TABLE"])) && Some(listed as u64) <= rows
     }
 
+    /// For a change to the schema, the kind of thing that it is about, if that is a table, view, index or trigger.
+    pub fn object(&self) -> Option<&'static str> {
+        let tokens = &self.tokens;
+        let kinds = [
+            "TABLE",
+            "VIEW",
+            "INDEX",
+            "TRIGGER",
+            "PROCEDURE",
+            "FUNCTION",
+            "EVENT",
+            "DATABASE",
+            "SCHEMA",
+            "USER",
+            "ROLE",
+            "SERVER",
+            "TABLESPACE",
+        ];
+        let first =
+            tokens.level(1).take(16).find_map(|at| kinds.iter().position(|kind| tokens.is(at, kind)))?;
+        kinds[..4].get(first).copied()
+    }
+
+    /// Whether a query stands anywhere in itafter its first words.
+    pub fn has_query(&self) -> bool {
+        let tokens = &self.tokens;
+        (3..tokens.len())
+            .any(|at| tokens.is_any(at, &["SELECT", "TABLE"]) || tokens.phrase(at, "VALUES ROW").is_some())
+    }
+
     /// Whether it ends with CASCADE.
     pub fn cascades(&self) -> bool {
         (0..self.tokens.len())
