@@ -36,15 +36,29 @@ from_conda() {
   "$installer" create -y -q -p "$tools/$1" --override-channels -c conda-forge "${@:2}" >&2
 }
 
-# Unpacks Debian's MariaDB, and the libraries that the machine lacks, without installing them.
+# from_debian NAME PACKAGE...: unpacks the packages, and those they need that the machine lacks, without
+# installing them.
 from_debian() {
-  command -v apt-get >/dev/null || fail "MariaDB comes from Debian; elsewhere, set SQLDOCK_TEST_MARIADB_URL"
+  command -v apt-get >/dev/null || fail "this needs Debian's apt-get to fetch ${*:2}"
   ((EUID)) || apt-get update -qq
-  local wanted=(mariadb-server-core mariadb-client-core) lacking
-  mapfile -t lacking < <(apt-get install -s --no-install-recommends "${wanted[@]}" | awk '/^Inst/ {print $2}')
-  mkdir -p "$data/debs" && chmod 777 "$data/debs"
-  (cd "$data/debs" && apt-get download -qq "${wanted[@]}" "${lacking[@]}")
-  for package in "$data"/debs/*.deb; do dpkg-deb -x "$package" "$tools/mariadb"; done
+  local debs=$data/debs-$1 lacking package
+  mapfile -t lacking < <(apt-get install -s --no-install-recommends "${@:2}" | awk '/^Inst/ {print $2}')
+  mkdir -p "$debs" && chmod 777 "$debs"
+  (cd "$debs" && apt-get download -qq "${@:2}" "${lacking[@]}")
+  for package in "$debs"/*.deb; do dpkg-deb -x "$package" "$tools/$1"; done
+}
+
+use_postgres() { once postgres from_conda postgres postgresql=18 openssl; }
+
+use_mysql() { once mysql from_conda mysql mysql-server=9 mysql-client=9; }
+
+# The programs that tests/scenarios starts for itself.
+use_scenario_servers() {
+  use_postgres
+  use_mysql
+  once pgbouncer from_debian pgbouncer pgbouncer
+  once openssh from_debian openssh openssh-server openssh-client
+  once nss-wrapper from_debian nss-wrapper libnss-wrapper
 }
 
 use_node() {
@@ -62,7 +76,8 @@ use_chromium() {
 
 use_python() {
   once python from_conda python python=3.12 pip shellcheck
-  once python-packages-2 "$tools/python/bin/pip" install -q --root-user-action=ignore mcp==2.4.1 playwright ruff mypy
+  once python-packages-3 "$tools/python/bin/pip" install -q --root-user-action=ignore \
+    mcp==2.4.1 playwright pytest ruff mypy
   PATH=$tools/python/bin:$PATH
 }
 
@@ -93,7 +108,7 @@ prepare() { (cd "$data" && "${as_owner[@]}" "${@:2}") >"$data/$1.log" 2>&1 || fa
 
 # It offers TLS with a certificate for localhost, and members of `with_password` sign in by SCRAM.
 start_postgres() {
-  once postgres from_conda postgres postgresql=18 openssl
+  use_postgres
   local bin=$tools/postgres/bin
   PG_PORT=$(free_port)
   prepare postgres "$bin/initdb" -D pg -U postgres -A trust -E UTF8 --locale=C.UTF-8 --no-sync
@@ -113,7 +128,7 @@ mysql_options() {
 }
 
 start_mysql() {
-  once mysql from_conda mysql mysql-server=9 mysql-client=9
+  use_mysql
   local server=("$tools/mysql/bin/mysqld" --no-defaults --datadir="$data/mysql") options
   MYSQL_PORT=$(free_port)
   mapfile -t options < <(mysql_options mysql "$MYSQL_PORT")
@@ -124,7 +139,7 @@ start_mysql() {
 }
 
 start_mariadb() {
-  once mariadb from_debian
+  once mariadb from_debian mariadb mariadb-server-core mariadb-client-core
   local usr=$tools/mariadb/usr port options
   local run=(env "LD_LIBRARY_PATH=$usr/lib/$(uname -m)-linux-gnu:$usr/../lib/$(uname -m)-linux-gnu")
   local place=(--no-defaults --basedir="$usr" --datadir="$data/mariadb")
