@@ -29,6 +29,8 @@ pub struct Database {
     pub policy: Policy,
     pub max_affected_rows: Option<u64>,
     pub approval: Approval,
+    pub max_cost: Option<f64>,
+    pub saved_only: bool,
     /// Where it leads, with no password.
     pub place: String,
     /// Or why it has no driver.
@@ -42,6 +44,7 @@ pub struct Database {
 pub struct Link<'c> {
     pub session: Session<'c>,
     pub policy: &'c Policy,
+    pub max_cost: Option<f64>,
     memory: Arc<Memory>,
 }
 
@@ -87,6 +90,8 @@ impl Database {
             description: config.description,
             max_affected_rows: config.max_affected_rows,
             approval: config.approval,
+            max_cost: config.max_cost,
+            saved_only: config.saved_only,
             place: config.place,
             policy,
             pool,
@@ -107,6 +112,8 @@ impl Database {
             place: self.place.clone(),
             max_affected_rows: [self.max_affected_rows, role.max_affected_rows].into_iter().flatten().min(),
             approval: self.approval.max(role.approval),
+            max_cost: self.max_cost,
+            saved_only: self.saved_only,
             pool: self.pool.clone(),
             memory: Mutex::default(),
             siblings: Mutex::default(),
@@ -160,7 +167,7 @@ impl Database {
         let mut memory = self.memory.lock();
         memory.take_if(|(since, _)| since.elapsed() > MEMORY_LIFE);
         let memory = memory.get_or_insert_with(|| (Instant::now(), Arc::default())).1.clone();
-        Ok(Link { session, policy: &self.policy, memory })
+        Ok(Link { session, policy: &self.policy, max_cost: self.max_cost, memory })
     }
 
     pub fn forget_catalog(&self) {

@@ -18,6 +18,7 @@ mod files;
 mod gate;
 mod hook;
 mod http;
+mod kept;
 mod mcp;
 mod ops;
 mod outbound;

@@ -10,8 +10,8 @@ use std::{
 
 use parking_lot::{Condvar, Mutex};
 use sqldock_plugin_api::{
-    Cancel, Capability, Cell, Connection, Error, ErrorKind, Estimate, Info, Outcome, Routine, RunOptions,
-    Schema, Selection, Sink, Statement, Table, TableQuery, abi::Imported,
+    Cancel, Capability, Cell, Connection, Error, ErrorKind, Estimate, Finding, Info, Outcome, Routine,
+    RunOptions, Schema, Selection, Sink, Statement, Table, TableQuery, abi::Imported,
 };
 use sqldock_policy::{Approved, Catalog};
 
@@ -228,6 +228,14 @@ impl Session<'_> {
 
     pub fn schemas(&mut self) -> DriverResult<Vec<Schema>> {
         self.unless_stopped(|connection| connection.schemas())
+    }
+
+    pub fn health(&mut self) -> DriverResult<Vec<Finding>> {
+        self.unless_stopped(|connection| connection.health())
+    }
+
+    pub fn suppose_index(&mut self, on: &Selection) -> DriverResult<()> {
+        self.unless_stopped(|connection| connection.suppose_index(on))
     }
 
     pub fn info(&mut self) -> DriverResult<Info> {

@@ -22,9 +22,10 @@ use crate::{
     database::Database,
     failure::{Cause, Failure, Result},
     files::Folder,
+    kept::Shelf,
     spelling::advice,
     state::Store,
-    tools::{self, Tool},
+    tools::{self, Saved, Tool},
     workers,
 };
 
@@ -49,6 +50,9 @@ pub struct Service {
     pub tool_set: ToolSet,
     pub allow_dirs: Vec<PathBuf>,
     pub client_approves: bool,
+    pub tool_prefix: String,
+    pub saved: Vec<Saved>,
+    pub kept: Shelf,
     picked_tools: Option<Setting>,
     rule_checks: Vec<Once>,
 }
@@ -63,6 +67,8 @@ pub struct Request {
     /// The held command that this call repeats, now that a person has answered.
     pub approval: Option<String>,
     pub progress: Option<watch::Sender<Progress>>,
+    /// What runs in the tool's place, if the tool is offered.
+    pub variant: Option<&'static Tool>,
 }
 
 impl Service {
@@ -86,6 +92,13 @@ impl Service {
             tool_set: ToolSet::of(config.tools.as_ref()),
             allow_dirs: config.allow_dirs,
             client_approves: config.client_approves,
+            tool_prefix: config.tool_prefix,
+            saved: config
+                .queries
+                .into_iter()
+                .map(|query| Saved::new(query, &databases))
+                .collect::<std::result::Result<_, _>>()?,
+            kept: Shelf::default(),
             picked_tools: config.tools,
             hook: config.hook,
             approvals: Approvals {
@@ -128,12 +141,24 @@ impl Service {
             approvals: self.approvals.clone(),
             batches: self.batches.clone(),
             files: files.transpose()?,
+            tool_prefix: self.tool_prefix.clone(),
+            saved: self.saved.clone(),
+            kept: Shelf::default(),
             picked_tools: self.picked_tools.clone(),
             allow_dirs: self.allow_dirs.clone(),
             ..*self
         };
         service.tools = tools::offered(self.picked_tools.as_ref(), &service)?;
         Ok(Arc::new(service))
+    }
+
+    pub fn offers(&self, tool: &str) -> bool {
+        self.tools.iter().any(|offered| offered.name == tool)
+    }
+
+    /// A tool's own name, from the one that a client knows it by.
+    pub fn unprefixed<'n>(&self, name: &'n str) -> &'n str {
+        name.strip_prefix(&self.tool_prefix).filter(|own| self.offers(own)).unwrap_or(name)
     }
 
     /// Whether any connection may write.
@@ -163,10 +188,10 @@ impl Service {
         request: Request,
         cancelled: impl Future<Output = ()>,
     ) -> Result<String> {
-        let tool = tools::find(&request.tool, &self.tools);
+        let tool = tools::find(&request.tool, &self.tools).map(|offered| request.variant.unwrap_or(offered));
         let record = Record {
             principal: request.principal,
-            tool: tools::audit_name(&request.tool),
+            tool: tool.as_ref().map_or_else(|_| tools::audit_name(&request.tool), |tool| tool.name),
             ..Record::default()
         };
         let mut call = Call::new(self.budget, record);
@@ -246,6 +271,7 @@ impl Service {
 
     /// Closes connections that have been idle for long or, with `all`, every idle one.
     pub async fn close_idle(&self, all: bool) {
+        self.kept.drop_expired();
         let databases = self.databases.clone();
         let closing = workers::spawn(move || databases.iter().for_each(|database| database.close_idle(all)));
         let _ = timeout(Duration::from_millis(200), closing).await;

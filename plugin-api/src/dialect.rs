@@ -28,6 +28,12 @@ pub struct Dialect {
     pub explain: String,
     /// The same, for a plan in JSON.
     pub explain_json: Option<String>,
+    /// The same, for a plan that is run and measured. The first that the server can parse is used. Since 1.1.
+    pub explain_measured: Vec<String>,
+    /// What stands in a line of a plan that reads a whole table. A plan in columns has `name=value`. Since 1.1.
+    pub full_scans: Vec<String>,
+    /// Whether a plan gives a `cost=` or, failing that, the `rows` that each step of a join reads. Since 1.1.
+    pub plan_costs: bool,
     /// Functions that act outside the transaction. They need `admin`.
     pub admin_functions: Vec<String>,
     /// Functions that write, and that the engine's read-only mode stops.

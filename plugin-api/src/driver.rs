@@ -1,8 +1,8 @@
 //! The traits that a driver implements.
 
 use crate::{
-    Cell, Error, Estimate, Info, Manifest, Outcome, Result, Routine, Schema, Selection, Sink, Statement,
-    Table, TableQuery, Target,
+    Cell, Error, Estimate, Finding, Info, Manifest, Outcome, Result, Routine, Schema, Selection, Sink,
+    Statement, Table, TableQuery, Target,
 };
 
 /// One engine. The host makes a single instance at start-up.
@@ -81,6 +81,17 @@ pub trait Connection: Send {
     /// [`Capability::Sample`](crate::Capability::Sample).
     fn sample(&mut self, _of: &Selection, _limit: u64, _sink: &mut dyn Sink) -> Result<Outcome> {
         Err(Error::unsupported("samples"))
+    }
+
+    /// Checks the server, worst findings first. Needed for [`Capability::Health`](crate::Capability::Health). Since 1.1.
+    fn health(&mut self) -> Result<Vec<Finding>> {
+        Err(Error::unsupported("health checks"))
+    }
+
+    /// Has the next `run`, and only that, plan as if this index existed. Needed for
+    /// [`Capability::TrialIndexes`](crate::Capability::TrialIndexes). Since 1.1.
+    fn suppose_index(&mut self, _on: &Selection) -> Result<()> {
+        Err(Error::unsupported("trying an index"))
     }
 }
 

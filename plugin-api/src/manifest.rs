@@ -69,6 +69,10 @@ pub enum Capability {
     /// Parameters by name. Each comes as a [`Cell::Json`](crate::Cell::Json) with `name`, `value` and
     /// perhaps `type`.
     NamedParams,
+    /// [`Connection::health`](crate::Connection::health). Since 1.1.
+    Health,
+    /// [`Connection::suppose_index`](crate::Connection::suppose_index). Since 1.1.
+    TrialIndexes,
     /// A capability of a later revision.
     #[serde(other)]
     Unknown,

@@ -4,7 +4,7 @@ use std::{borrow::Cow, ops::Range};
 
 use sqldock_plugin_api::{Dialect, Name};
 
-use crate::{Access, Judged, RowFilter};
+use crate::{Access, Form, Judged, RowFilter};
 
 /// A replacement for a run of tokens. An empty run inserts before its place.
 #[derive(Clone, Debug)]
@@ -22,6 +22,8 @@ pub struct Approved<'s> {
     /// Each run of the caller's text that was replaced, and where its replacement is.
     shifts: Vec<(Range<usize>, Range<usize>)>,
     row_filter: Option<RowFilter>,
+    /// Where the query or change that it runs starts, if it runs one.
+    runs_from: Option<usize>,
 }
 
 /// The host's own mark inside a transaction.
@@ -56,7 +58,15 @@ impl<'s> Approved<'s> {
             }
             sql = (text + tokens.sql.get(copied..whole.end).unwrap_or_default()).into();
         }
-        Self { sql, original: tokens.sql, needs: judged.needs, shifts, row_filter: None }
+        let measures = |start| (0..start).any(|at| tokens.loose(at).starts_with("analy"));
+        let runs_from = match judged.form {
+            Form::Data => Some(0),
+            Form::Plan(start) if measures(start) => {
+                Some(tokens.span(start..tokens.len()).start - whole.start)
+            }
+            _ => None,
+        };
+        Self { sql, original: tokens.sql, needs: judged.needs, shifts, row_filter: None, runs_from }
     }
 
     pub(crate) fn filtered(self, row_filter: Option<RowFilter>) -> Self {
@@ -64,7 +74,14 @@ impl<'s> Approved<'s> {
     }
 
     fn own(sql: String) -> Self {
-        Self { sql: sql.into(), original: "", needs: Access::ReadWrite, shifts: Vec::new(), row_filter: None }
+        Self {
+            sql: sql.into(),
+            original: "",
+            needs: Access::ReadWrite,
+            shifts: Vec::new(),
+            row_filter: None,
+            runs_from: None,
+        }
     }
 
     pub fn savepoint(step: Savepoint) -> Self {
@@ -86,6 +103,11 @@ impl<'s> Approved<'s> {
         // A counter may be one for the whole session.
         terms.dedup();
         Self::own(format!("SELECT {}", terms.join(" + ")))
+    }
+
+    /// The plan of what it runs, for the host's eyes only: it can print guarded values.
+    pub fn plan(&self, dialect: &Dialect) -> Option<Approved<'static>> {
+        Some(Approved::own(format!("{} {}", dialect.explain, self.sql.get(self.runs_from?..)?)))
     }
 
     /// The text to run.

@@ -30,6 +30,8 @@ pub const KEYS: &[&str] = &[
     "trusted",
     "max_affected_rows",
     "approval",
+    "max_cost",
+    "saved_only",
     "options",
     "password_env",
     "password_file",
@@ -50,6 +52,10 @@ pub struct ConnectionConfig {
     /// None for no limit.
     pub max_affected_rows: Option<u64>,
     pub approval: Approval,
+    /// The highest cost, in its planner's units, at which a read may start.
+    pub max_cost: Option<f64>,
+    /// Whether only saved queries may use it.
+    pub saved_only: bool,
     /// Where it leads, with no password.
     pub place: String,
     pub route: Route,
@@ -69,6 +75,8 @@ pub struct Draft {
     pub from_argument: bool,
     pub max_affected_rows: Option<u64>,
     pub approval: Option<Approval>,
+    pub max_cost: Option<usize>,
+    pub saved_only: Option<bool>,
     pub engine: Option<Setting>,
     pub description: Option<String>,
     /// Only its driver can tell whether these are valid.
@@ -181,6 +189,8 @@ impl Draft {
             key @ ("password_env" | "password_file" | "password_command") => {
                 self.password = Some(setting.renamed(key))
             }
+            "max_cost" => self.max_cost = Some(setting.number(0..=usize::MAX)?),
+            "saved_only" => self.saved_only = Some(setting.flag()?),
             "ssh" => self.ssh = Some(setting.clone()),
             "options" => self.options.extend(setting.entries()?),
             other => self.options.push(setting.renamed(other)),
@@ -218,6 +228,7 @@ impl Draft {
             .or(self.engine_name())
             .unwrap_or_else(|| "file".into());
         let access = self.access.or(common.access).unwrap_or_default();
+        let max_cost = self.max_cost.or(common.max_cost).filter(|most| *most > 0);
         self.rules.add(&common.rules);
 
         let options = self.checked_options(driver.as_deref())?;
@@ -255,6 +266,12 @@ impl Draft {
                     access.name()
                 ));
             }
+            Some(manifest) if max_cost.is_some() && !manifest.dialect.plan_costs => {
+                return Err(format!(
+                    "the connection `{}` has `max_cost`, but {engine} gives no costs; set it to 0 there",
+                    self.name
+                ));
+            }
             Some(manifest) if scheme(&text).is_none() => {
                 if manifest.file_extensions.is_empty()
                     || text.contains("password=")
@@ -284,6 +301,8 @@ impl Draft {
             )
             .filter(|most| *most > 0),
             approval: self.approval.or(common.approval).unwrap_or(Approval::Destructive),
+            max_cost: max_cost.map(|most| most as f64),
+            saved_only: self.saved_only.or(common.saved_only).unwrap_or(false),
             name: self.name,
             engine,
             description: self.description,

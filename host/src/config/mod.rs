@@ -6,6 +6,7 @@ mod connection;
 mod environment;
 mod file;
 mod http;
+mod queries;
 mod replaced;
 mod roles;
 mod route;
@@ -22,6 +23,7 @@ pub use environment::Environment;
 use etcetera::BaseStrategy;
 pub use file::read_text;
 pub use http::{HttpConfig, Login};
+pub use queries::{Param, ParamType, SavedQuery};
 pub use roles::Role;
 pub use setting::Setting;
 use sqldock_policy::{Access, Pattern};
@@ -68,6 +70,10 @@ pub const KEYS: &[&str] = &[
     "tools",
     "allow_dirs",
     "approver",
+    "max_cost",
+    "saved_only",
+    "queries",
+    "tool_prefix",
 ];
 
 /// The folder for what sqldock keeps on a user's behalf.
@@ -163,6 +169,9 @@ pub struct Config {
     pub audit_file: Option<PathBuf>,
     /// The setting that picks among the tools.
     pub tools: Option<Setting>,
+    /// What goes before each tool's name, for a client that has several servers.
+    pub tool_prefix: String,
+    pub queries: Vec<SavedQuery>,
     /// The folders whose files the tools sqlite-files may open.
     pub allow_dirs: Vec<PathBuf>,
     /// Whether running a held command through the tools easy-mysql counts as approving it.
@@ -252,6 +261,8 @@ impl Config {
             audit_level: AuditLevel::Meta,
             audit_file: None,
             tools: None,
+            tool_prefix: String::new(),
+            queries: Vec::new(),
             batches: Batches { size: 100, log_dir: data_dir().map(|data| data.join("logs")) },
             files_dir: None,
             max_export_bytes: usize::try_from(10_u64 << 30).unwrap_or(usize::MAX),
@@ -308,6 +319,13 @@ impl Builder<'_> {
             }
             "audit_file" => config.audit_file = Some(setting.path()?),
             "tools" => config.tools = Some(setting.clone()),
+            "tool_prefix" => config.tool_prefix = queries::tool_name(setting, setting.text()?)?,
+            "queries" => {
+                for entry in setting.entries()? {
+                    config.queries.retain(|query| query.name != entry.key);
+                    config.queries.push(SavedQuery::read(&entry)?);
+                }
+            }
             "http" => setting.entries()?.iter().try_for_each(|setting| config.http.set(setting))?,
             "tokens" => config.http.add_tokens(setting)?,
             // Another source's role could come before the file's, and so drop its rules.
@@ -387,6 +405,11 @@ impl Builder<'_> {
         }
         for draft in self.drafts {
             self.config.connections.push(draft.finish(&self.common, self.drivers, environment)?);
+        }
+        // A role's own default connection may be another.
+        for query in &mut self.config.queries {
+            query.connection =
+                query.connection.take().or_else(|| Some(self.config.connections.first()?.name.clone()));
         }
         for role in &self.config.roles {
             role.check(&self.config.connections)?;

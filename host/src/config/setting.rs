@@ -105,6 +105,16 @@ impl Setting {
         })
     }
 
+    pub fn flag(&self) -> Result<bool> {
+        self.choice(&[("true 1 yes on", true), ("false 0 no off", false)])
+    }
+
+    /// A list whose items may hold commas.
+    pub fn texts(&self) -> Result<Vec<String>> {
+        let Value::List(items) = &self.value else { return self.list() };
+        items.iter().map(|item| Self { value: item.clone(), ..self.renamed("") }.text()).collect()
+    }
+
     /// A list, or text with commas between its items.
     pub fn list(&self) -> Result<Vec<String>> {
         let items = match &self.value {

@@ -1,6 +1,6 @@
 //! What a driver owes for each capability that it declares.
 
-use sqldock_plugin_api::{Cell, Class, Rows, Selection, Statement, Table};
+use sqldock_plugin_api::{Cell, Class, ErrorKind, Finding, Rows, Selection, Statement, Table};
 
 use super::{
     Result, ensure,
@@ -110,4 +110,29 @@ pub fn named_params(subject: &Subject) -> Result {
     let (sql, mut rows) = (format!("SELECT {sigil}a - {sigil}b"), Rows::default());
     subject.connect()?.run(&Statement { sql: &sql, params: &params, ..Statement::default() }, &mut rows)?;
     ensure(rows.rows.first().is_some_and(|row| row.str(0) == "5"), "values were not bound by their names")
+}
+
+pub fn health(subject: &Subject) -> Result {
+    let findings = subject.connect()?.health()?;
+    let is_worded = |finding: &Finding| !finding.check.is_empty() && !finding.text.is_empty();
+    ensure(
+        !findings.is_empty() && findings.iter().all(is_worded),
+        "a report must have a line with a text for each check",
+    )
+}
+
+/// A server may lack what it takes, and must then say so.
+pub fn trial_indexes(subject: &Subject) -> Result {
+    let (connection, mut index) = (&mut *subject.connect()?, all_of(&subject.table));
+    index.columns.truncate(1);
+    let sql =
+        format!("{} SELECT * FROM {} ORDER BY 1", subject.dialect().explain, subject.quoted(&index.table));
+    let before = value(connection, &sql)?;
+    match connection.suppose_index(&index) {
+        Err(error) => {
+            return ensure(error.kind == ErrorKind::Unsupported, format!("the driver answered `{error}`"));
+        }
+        Ok(()) => drop(value(connection, &sql)?),
+    }
+    ensure(value(connection, &sql)? == before, "a trial index outlived its statement")
 }

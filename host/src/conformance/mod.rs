@@ -64,6 +64,8 @@ const CHECKS: &[(&str, Option<Capability>, Check)] = &[
     ("estimates", Some(Capability::Estimates), capabilities::estimates),
     ("sample", Some(Capability::Sample), capabilities::sample),
     ("named params", Some(Capability::NamedParams), capabilities::named_params),
+    ("health", Some(Capability::Health), capabilities::health),
+    ("trial indexes", Some(Capability::TrialIndexes), capabilities::trial_indexes),
 ];
 
 /// Checks the one driver of `drivers`, and reports each verdict as it comes.

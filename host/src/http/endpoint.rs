@@ -96,8 +96,7 @@ pub async fn mcp(
     callers::widen(&mut place, &visit.site, body.len())?;
     let service = if caller.may_write { &seat.full } else { &seat.read_only };
     let withheld = |name: String| {
-        [&seat.full, service].map(|service| service.tools.iter().any(|tool| tool.name == name))
-            == [true, false]
+        [&seat.full, service].map(|service| service.offers(service.unprefixed(&name))) == [true, false]
     };
     if seat.full.tools.len() > service.tools.len() && mcp::called_tool(&body).is_some_and(withheld) {
         return Err(callers::challenge(

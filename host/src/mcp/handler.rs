@@ -5,15 +5,21 @@ use std::{sync::Arc, time::Duration};
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::{
-        CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult,
-        ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
+        CallToolRequestParams, CallToolResponse, CallToolResult, CompleteRequestParams, CompleteResult,
+        ContentBlock, CustomRequest, CustomResult, ErrorCode, GetPromptRequestParams, GetPromptResponse,
+        Implementation, ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult, ListToolsResult,
+        PaginatedRequestParams, ProgressNotificationParam, ReadResourceRequestParams, ReadResourceResponse,
         ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
     },
     service::RequestContext,
 };
+use serde_json::{Map, Value};
 use tokio::sync::watch;
 
-use super::asking::{self, Way};
+use super::{
+    asking::{self, Way},
+    prompts, resources,
+};
 use crate::{
     call::Progress,
     failure::{Cause, Failure},
@@ -32,6 +38,15 @@ pub struct Handler {
 }
 
 impl Handler {
+    pub(super) fn request(&self, tool: &str, arguments: Map<String, Value>) -> Request {
+        Request {
+            principal: self.principal.clone(),
+            tool: self.service.unprefixed(tool).to_owned(),
+            arguments,
+            ..Request::default()
+        }
+    }
+
     /// Runs a call, and sends progress notices if the client has asked for them.
     async fn run(
         &self,
@@ -84,7 +99,16 @@ impl Handler {
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        let capabilities = match resources::are_offered(&self.service) {
+            true => ServerCapabilities::builder()
+                .enable_completions()
+                .enable_prompts()
+                .enable_resources()
+                .enable_tools()
+                .build(),
+            false => ServerCapabilities::builder().enable_tools().build(),
+        };
+        ServerConfig::new(capabilities)
             .with_server_info(Implementation::new("sqldock", env!("CARGO_PKG_VERSION")))
             .with_instructions(tools::instructions(&self.service))
     }
@@ -97,7 +121,12 @@ impl ServerHandler for Handler {
         let listed = self.service.tools.iter().map(|tool| {
             // The protocol's defaults for a tool that is not read-only are the cautious ones.
             let annotations = ToolAnnotations::new().read_only(tool.is_read_only()).open_world(false);
-            Tool::new(tool.name, tool.description, tool.input_schema(&self.service)).annotate(annotations)
+            Tool::new(
+                format!("{}{}", self.service.tool_prefix, tool.name),
+                tool.description,
+                tool.input_schema(&self.service),
+            )
+            .annotate(annotations)
         });
         Ok(ListToolsResult::with_all_items(listed.collect()))
     }
@@ -110,12 +139,7 @@ impl ServerHandler for Handler {
         // Where there is a console, approving is the operator's, and a client's word for it will not do.
         let way = if self.service.console { Way::Not } else { asking::way(&context) };
         let answer = asking::answer_in(&params).filter(|_| way == Way::ByResult);
-        let request = Request {
-            principal: self.principal.clone(),
-            tool: params.name.into(),
-            arguments: params.arguments.unwrap_or_default(),
-            ..Request::default()
-        };
+        let request = self.request(&params.name, params.arguments.unwrap_or_default());
         let may_repeat = (way == Way::ByRequest
             && self.service.tools.iter().any(|tool| !tool.is_read_only()))
         .then(|| request.clone());
@@ -141,6 +165,54 @@ impl ServerHandler for Handler {
             Err(text) => CallToolResult::error(vec![ContentBlock::text(text)]),
         };
         Ok(result.into())
+    }
+
+    async fn list_resources(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        Ok(ListResourcesResult::with_all_items(resources::list(&self.service)))
+    }
+
+    async fn list_resource_templates(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListResourceTemplatesResult, ErrorData> {
+        Ok(ListResourceTemplatesResult::with_all_items(resources::templates(&self.service)))
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        resources::read(self, request.uri, &context.ct).await.map(Into::into)
+    }
+
+    async fn complete(
+        &self,
+        request: CompleteRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CompleteResult, ErrorData> {
+        resources::complete(self, request, &context.ct).await.map(CompleteResult::new)
+    }
+
+    async fn list_prompts(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListPromptsResult, ErrorData> {
+        Ok(ListPromptsResult::with_all_items(prompts::list()))
+    }
+
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        prompts::get(&request).map(Into::into)
     }
 
     /// rmcp takes a known method with wrong parameters for an unknown one.

@@ -3,6 +3,8 @@
 mod asking;
 mod handler;
 mod pipes;
+mod prompts;
+mod resources;
 mod stdio;
 mod streamable;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use sqldock_plugin_api::{Detail, ErrorKind, Info, Name, Schema, Table, TableQuery};
+use sqldock_plugin_api::{Detail, ErrorKind, Finding, Info, Name, Schema, Table, TableQuery};
 use sqldock_policy::{Redacted, Rule};
 
 use crate::{
@@ -12,42 +12,8 @@ use crate::{
     spelling::nearest,
 };
 
-/// A name to look for: any part of it, or a `LIKE` pattern if it holds `%` or `*`. Case never counts.
-pub struct Search(String);
-
-impl Search {
-    pub fn new(pattern: &str) -> Self {
-        let pattern = pattern.trim().to_lowercase().replace('\\', "\\\\").replace('*', "%");
-        Self(if pattern.contains('%') { pattern } else { format!("%{}%", pattern.replace('_', "\\_")) })
-    }
-
-    fn finds(&self, name: &str) -> bool {
-        let (name, pattern): (Vec<_>, Vec<_>) =
-            (name.to_lowercase().chars().collect(), self.0.chars().collect());
-        let (mut at, mut next, mut last_run) = (0, 0, None);
-        while at < name.len() {
-            match &pattern[next..] {
-                ['%', ..] => (next, last_run) = (next + 1, Some((at, next + 1))),
-                ['\\', wanted, ..] if *wanted == name[at] => (at, next) = (at + 1, next + 2),
-                [wanted, ..] if *wanted != '\\' && ['_', name[at]].contains(wanted) => {
-                    (at, next) = (at + 1, next + 1)
-                }
-                // The last `%` takes one more character.
-                _ => match &mut last_run {
-                    Some((start, after)) => {
-                        *start += 1;
-                        (at, next) = (*start, *after);
-                    }
-                    None => return false,
-                },
-            }
-        }
-        pattern[next..].iter().all(|rest| *rest == '%')
-    }
-}
-
 /// The schema to look in when the caller names none.
-fn scope(database: &Database, schema: Option<&str>) -> Result<Option<String>> {
+pub(super) fn scope(database: &Database, schema: Option<&str>) -> Result<Option<String>> {
     let own_only = database.manifest()?.schemas_are_databases && database.policy.rules.schemas.is_empty();
     if let Some(schema) =
         schema.filter(|schema| !schema.is_empty() && !database.policy.rules.allows_schema(schema))
@@ -61,7 +27,7 @@ fn scope(database: &Database, schema: Option<&str>) -> Result<Option<String>> {
 }
 
 /// The visible tables in order, without partitions, which their parents stand for.
-fn listed(link: &mut Link<'_>, query: &TableQuery) -> Result<Vec<Table>> {
+pub(super) fn listed(link: &mut Link<'_>, query: &TableQuery) -> Result<Vec<Table>> {
     let mut tables = link.guard().list(query)?;
     let parents: BTreeSet<_> =
         tables.iter().filter(|table| !table.descendants.is_empty()).map(|table| table.name.clone()).collect();
@@ -72,22 +38,9 @@ fn listed(link: &mut Link<'_>, query: &TableQuery) -> Result<Vec<Table>> {
     Ok(tables)
 }
 
-pub fn tables(
-    call: &Call,
-    database: &Database,
-    schema: Option<&str>,
-    search: Option<&Search>,
-    sizes: bool,
-) -> Result<Vec<Table>> {
-    let query = TableQuery {
-        schema: scope(database, schema)?,
-        table_like: search.map(|search| search.0.clone()),
-        sizes,
-        ..TableQuery::default()
-    };
-    let mut tables = database.read(call, |link| listed(link, &query))?;
-    tables.retain(|table| search.is_none_or(|search| search.finds(&table.name.name)));
-    Ok(tables)
+pub fn tables(call: &Call, database: &Database, schema: Option<&str>, sizes: bool) -> Result<Vec<Table>> {
+    let query = TableQuery { schema: scope(database, schema)?, sizes, ..TableQuery::default() };
+    database.read(call, |link| listed(link, &query))
 }
 
 /// Every visible table, with its columns.
@@ -95,31 +48,6 @@ pub fn with_columns(call: &Call, database: &Database, schema: Option<&str>) -> R
     let query =
         TableQuery { schema: scope(database, schema)?, detail: Detail::Columns, ..TableQuery::default() };
     database.read(call, |link| listed(link, &query))
-}
-
-/// The tables that have a column that `search` finds, each with only those columns.
-pub fn columns(
-    call: &Call,
-    database: &Database,
-    schema: Option<&str>,
-    search: &Search,
-) -> Result<Vec<Table>> {
-    let query = TableQuery {
-        schema: scope(database, schema)?,
-        column_like: Some(search.0.clone()),
-        detail: Detail::Columns,
-        ..TableQuery::default()
-    };
-    let mut tables = database.read(call, |link| listed(link, &query))?;
-    tables.iter_mut().for_each(|table| {
-        let found = table
-            .columns
-            .iter()
-            .flat_map(|column| column.with_fields())
-            .filter(|column| search.finds(&column.name));
-        table.columns = found.cloned().collect();
-    });
-    Ok(tables)
 }
 
 pub fn schemas(call: &Call, database: &Database) -> Result<Vec<Schema>> {
@@ -161,23 +89,39 @@ pub fn find(
     if let [only] = all.iter().filter(meant).collect::<Vec<_>>()[..] {
         return Ok(link.guard().describe(std::slice::from_ref(&only.name), detail)?);
     }
-    Err(with_nearest(failure, readings.last().map_or(name, |name| &name.name), &all))
+    let mut failure = failure;
+    if let Some(near) = nearest_tables(readings.last().map_or(name, |name| &name.name), &all) {
+        failure.notes.retain(|(label, _)| *label != "Hint");
+        failure = failure.hint(near);
+    }
+    Err(failure)
 }
 
-/// Replaces a failure's hint with the tables whose names are nearest to `name`, if any are near.
-fn with_nearest(mut failure: Failure, name: &str, all: &[Table]) -> Failure {
+/// The tables whose names are nearest to `name`, in words, if any are near.
+pub(super) fn nearest_tables(name: &str, all: &[Table]) -> Option<String> {
     let near = nearest(name, all.iter().map(|table| table.name.name.as_str()), 5);
-    let near: Vec<_> = near
-        .iter()
-        .flat_map(|near| all.iter().filter(move |table| table.name.name == *near))
-        .take(5)
-        .map(|table| table.name.to_string())
-        .collect();
-    if near.is_empty() {
-        return failure;
-    }
-    failure.notes.retain(|(label, _)| *label != "Hint");
-    failure.hint(format!("the nearest tables are {}", near.join(", ")))
+    let tables = near.iter().flat_map(|near| all.iter().filter(move |table| table.name.name == *near));
+    let near: Vec<_> = tables.take(5).map(|table| table.name.to_string()).collect();
+    (!near.is_empty()).then(|| format!("the nearest tables are {}", near.join(", ")))
+}
+
+/// The server's health, without what would tell of guarded things.
+pub fn health(call: &Call, database: &Database) -> Result<Vec<Finding>> {
+    database.read(call, |link| {
+        let mut findings = link.session.health()?;
+        if database.policy.rules.is_empty() {
+            return Ok(findings);
+        }
+        findings.retain_mut(|finding| {
+            finding.statement = None;
+            // An index is often named after its columns.
+            let is_open = |found: Redacted| found.hidden_columns == 0 || !finding.check.contains("index");
+            finding.table.iter().all(|table| {
+                link.guard().describe(std::slice::from_ref(table), Detail::Columns).is_ok_and(is_open)
+            })
+        });
+        Ok(findings)
+    })
 }
 
 /// Facts about the server, and the rules that match nothing. Privileges on closed tables are left out.
@@ -194,24 +138,4 @@ pub fn info(call: &Call, database: &Database) -> Result<(Info, Vec<(Rule, String
         }
         Ok((info, link.guard().unmatched()?))
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Search;
-
-    #[test]
-    fn a_search_is_a_substring_unless_it_has_a_wildcard() {
-        let cases = [
-            ("r_i", "User_Id", true),
-            ("r_i", "userxid", false),
-            ("%r_i_", "userxid", true),
-            ("us*", "bus", false),
-            ("É", "café", true),
-            ("a\\", "a\\b", true),
-        ];
-        for (pattern, name, found) in cases {
-            assert_eq!(Search::new(pattern).finds(name), found, "{pattern} {name}");
-        }
-    }
 }

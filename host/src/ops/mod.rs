@@ -1,14 +1,19 @@
 //! What can be done with a database. Tools and terminal commands only map their arguments onto these.
 
+pub mod advice;
 pub mod batch;
 mod batch_log;
 pub mod catalog;
+pub mod explain;
 pub mod export;
 pub mod import;
+pub mod joins;
 mod plan;
+pub mod profile;
 pub mod query;
 pub mod ranking;
 mod scoped;
+pub mod search;
 pub mod transaction;
 pub mod write;
 

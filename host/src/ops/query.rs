@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use sqldock_plugin_api::{Capability, Cell, Class, Estimate, Mode, Outcome, RunOptions, Selection, Sink};
+use sqldock_plugin_api::{
+    Capability, Cell, Class, Estimate, Mode, Outcome, Rows, RunOptions, Selection, Sink,
+};
 use sqldock_policy::{Access, Approved, Judged};
 
 use crate::{
@@ -107,6 +109,9 @@ pub fn run(
         })?,
         false => None,
     };
+    if options.mode == Mode::Read {
+        check_cost(link, approved, params, options)?;
+    }
     // Rows that are filtered out would count towards the engine's limit.
     options.row_limit.take_if(|_| approved.row_filter().is_some());
     let outcome = link.session.run(approved, params, options, &mut Screened { approved, sink });
@@ -122,6 +127,36 @@ pub fn run(
             approved,
         )
     })
+}
+
+/// Refuses a read that the engine's planner expects to cost more than the connection allows.
+fn check_cost(
+    link: &mut Link<'_>,
+    approved: &Approved<'_>,
+    params: &[Cell<'_>],
+    options: RunOptions,
+) -> Result<()> {
+    let Some((most, explain)) =
+        link.max_cost.and_then(|most| Some((most, approved.plan(&link.policy.dialect)?)))
+    else {
+        return Ok(());
+    };
+    let (mut plan, options) =
+        (Rows::default(), RunOptions { row_limit: None, column_types: false, ..options });
+    link.session.run(&explain, params, options, &mut plan).map_err(|mut error| {
+        error.position =
+            error.position.map(|at| (at + approved.sql().len()).saturating_sub(explain.sql().len()));
+        Failure::of_statement(error, approved)
+    })?;
+    let cost = super::explain::cost(&plan);
+    if cost > most {
+        return Err(Failure::refused(
+            "max_cost",
+            format!("the planner puts its cost at {cost:.0}, and the limit is {most}"),
+        )
+        .hint("sql_explain shows what it scans; filter on an indexed column"));
+    }
+    Ok(())
 }
 
 struct Screened<'a> {

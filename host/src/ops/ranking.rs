@@ -21,8 +21,10 @@ pub struct Hit {
     pub table: usize,
     /// Higher is better. Comparable only within one search.
     pub score: f32,
-    /// Indexes and scores of the columns that hold a word of the search, best first.
-    pub columns: Vec<(usize, f32)>,
+    /// Whether its own name and comment hold every word.
+    pub is_whole: bool,
+    /// The columns that hold a word of the search: index, score, and whether it holds every word.
+    pub columns: Vec<(usize, f32, bool)>,
 }
 
 /// The tables that match `search`, best first, with ties in input order.
@@ -32,22 +34,23 @@ pub fn rank(search: &str, tables: &[Table]) -> Vec<Hit> {
     let mut found = Vec::new();
     for (index, table) in tables.iter().enumerate() {
         let mut matches = matcher.matches(&table.name.name, TABLE_NAME, table.comment.as_deref());
-        let mut columns = Vec::new();
+        let (mut columns, is_whole) = (Vec::new(), matches.len() == matcher.terms.len());
         for (column, Column { name, comment, .. }) in table.columns.iter().enumerate() {
             let in_column = matcher.matches(name, 1.0, comment.as_deref());
             in_column.iter().for_each(|&(term, worth)| keep_best(&mut matches, term, worth));
             columns.extend((!in_column.is_empty()).then_some((column, in_column)));
         }
         matches.iter().for_each(|&(term, _)| tables_with_term[term] += 1.0);
-        found.extend((!matches.is_empty()).then_some((index, matches, columns)));
+        found.extend((!matches.is_empty()).then_some((index, is_whole, matches, columns)));
     }
     let rarity = tables_with_term.map(|count| (tables.len() as f32 / count.max(1.0)).ln_1p());
-    let score = |matches: Matches| matches.iter().map(|&(term, worth)| worth * rarity[term]).sum::<f32>();
+    let score = |matches: &Matches| matches.iter().map(|&(term, worth)| worth * rarity[term]).sum::<f32>();
     let mut hits = Vec::with_capacity(found.len());
-    for (table, matches, columns) in found {
-        let mut columns: Vec<_> = columns.into_iter().map(|(at, matches)| (at, score(matches))).collect();
-        columns.sort_by(|a, b| b.1.total_cmp(&a.1));
-        hits.push(Hit { table, score: score(matches), columns });
+    for (table, is_whole, matches, columns) in found {
+        let columns = columns
+            .into_iter()
+            .map(|(at, matches)| (at, score(&matches), matches.len() == matcher.terms.len()));
+        hits.push(Hit { table, score: score(&matches), is_whole, columns: columns.collect() });
     }
     hits.sort_by(|a, b| b.score.total_cmp(&a.score));
     hits

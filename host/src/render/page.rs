@@ -45,6 +45,8 @@ pub struct Page<'a> {
     truncated_by: Option<&'static str>,
     notes: Vec<String>,
     fields: Map<String, Value>,
+    /// How to get the rest of a cell.
+    pub for_cut_cells: &'static str,
 }
 
 impl<'a> Page<'a> {
@@ -65,6 +67,7 @@ impl<'a> Page<'a> {
             truncated_by: None,
             notes: Vec::new(),
             fields: Map::new(),
+            for_cut_cells: if listing.is_none() { ": read the rest with substr()" } else { "" },
         }
     }
 
@@ -134,7 +137,7 @@ impl<'a> Page<'a> {
             _ => format!("truncated by max_result_bytes={}: {for_the_rest}", budget.max_result_bytes),
         }));
         if self.cut_cells > 0 {
-            let how = if self.listing.is_none() { ": read the rest with substr()" } else { "" };
+            let how = self.for_cut_cells;
             parts.push(format!(
                 "{} truncated by max_cell_chars={}{how}",
                 counted(self.cut_cells, "cell"),

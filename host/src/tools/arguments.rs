@@ -21,6 +21,10 @@ pub enum Kind {
     Flag,
     /// A whole number, from this one up.
     Count(u64),
+    Integer,
+    Number,
+    /// Text to bind, which may be long or empty.
+    Value,
     Texts,
     /// Values to bind.
     Values,
@@ -53,9 +57,10 @@ impl Argument {
     /// Brings a value to its kind. Models often send numbers, flags and lists as text.
     fn coerce(&self, value: Value) -> Result<Value> {
         let value = match (self.kind, value) {
-            (Kind::Flag | Kind::Count(_) | Kind::Values | Kind::ValueSets, Value::String(text)) => {
-                serde_json::from_str(&text).unwrap_or(text.into())
-            }
+            (
+                Kind::Flag | Kind::Count(_) | Kind::Integer | Kind::Number | Kind::Values | Kind::ValueSets,
+                Value::String(text),
+            ) => serde_json::from_str(&text).unwrap_or(text.into()),
             (Kind::Texts, Value::String(text)) => {
                 serde_json::from_str::<Vec<String>>(&text).unwrap_or(vec![text]).into()
             }
@@ -65,7 +70,9 @@ impl Argument {
             value.as_str().is_some_and(|text| text.len() <= MAX_NAME_BYTES && !text.contains('\0'))
         };
         let (fits, expected) = match self.kind {
-            Kind::Sql => (value.is_string(), "a string".into()),
+            Kind::Sql | Kind::Value => (value.is_string(), "a string".into()),
+            Kind::Integer => (value.is_i64() || value.is_u64(), "a whole number".into()),
+            Kind::Number => (value.is_number(), "a number".into()),
             Kind::Text => (is_name(&value), format!("a string of at most {MAX_NAME_BYTES} bytes")),
             Kind::Choice(choices) => {
                 (choices.iter().any(|choice| value == *choice), format!("one of {choices:?}"))
@@ -103,13 +110,14 @@ pub fn schema<'a>(arguments: impl Iterator<Item = &'a Argument>) -> Map<String, 
     let (mut properties, mut required) = (Map::new(), Vec::new());
     for argument in arguments {
         let mut property = match argument.kind {
-            Kind::Sql | Kind::Text => json!({"type": "string"}),
+            Kind::Number => json!({"type": "number"}),
+            Kind::Sql | Kind::Text | Kind::Value => json!({"type": "string"}),
             Kind::Choice(choices) => json!({"type": "string", "enum": choices}),
             Kind::ValueSets => {
                 json!({"type": "array", "items": {"type": "array", "items": {"type": "string"}}})
             }
             Kind::Flag => json!({"type": "boolean"}),
-            Kind::Count(_) => json!({"type": "integer"}),
+            Kind::Count(_) | Kind::Integer => json!({"type": "integer"}),
             Kind::Texts | Kind::Values => json!({"type": "array", "items": {"type": "string"}}),
         };
         if !argument.help.is_empty() {
@@ -143,7 +151,7 @@ impl Arguments {
                     Failure::arguments(format!("there is no argument `{name}`"))
                         .hint(advice(&name, declared.iter().map(|argument| argument.name)))
                 })?;
-            if argument.required || value != "" {
+            if argument.required || value != "" || matches!(argument.kind, Kind::Value) {
                 checked.push((argument.name, argument.coerce(value)?));
             }
         }

@@ -1,19 +1,21 @@
 //! The tools that list what a database has.
 
-use sqldock_plugin_api::{Cell, Sink, TableKind};
+use sqldock_plugin_api::{Cell, Sink, Table, TableKind};
 
 use super::{Argument, CONNECTION, Context, Kind, Needs, SCHEMA, Tool};
 use crate::{
     config::Format,
     database::Database,
     failure::Result,
-    ops::catalog::{self, Search},
+    ops::{catalog, search},
     render::Page,
 };
 
 const LIMIT: Argument = Argument::optional("limit", Kind::Count(1));
-const OFFSET: Argument = Argument::optional("offset", Kind::Count(0));
+pub const OFFSET: Argument = Argument::optional("offset", Kind::Count(0));
 const DEFAULT_LIMIT: usize = 500;
+/// Far down a ranking, a hit is not worth its tokens.
+const DEFAULT_RANKED: usize = 50;
 
 pub const SCHEMAS_LIST: Tool = Tool {
     name: "schemas_list",
@@ -33,7 +35,7 @@ pub const SCHEMAS_LIST: Tool = Tool {
 
 pub const TABLES_LIST: Tool = Tool {
     name: "tables_list",
-    description: "List tables and views. pattern is part of a name, or a LIKE pattern.",
+    description: "List tables and views. pattern is words to rank by, or LIKE.",
     needs: Needs::Nothing,
     arguments: &[
         Argument::optional("pattern", Kind::Text),
@@ -45,11 +47,10 @@ pub const TABLES_LIST: Tool = Tool {
     ],
     handler: |context| {
         let (database, arguments) = (context.cleared_database("schema", &[])?, &context.arguments);
-        let search = arguments.text("pattern").map(Search::new);
+
         // A size in bytes is seldom worth an assistant's tokens.
         let sizes = context.service.format == Format::Json;
-        let tables =
-            catalog::tables(context.call, database, arguments.text("schema"), search.as_ref(), sizes)?;
+        let tables = found_tables(context, database, sizes)?;
         let is_view = |kind| matches!(kind, TableKind::View | TableKind::MaterializedView);
         let wanted = tables
             .iter()
@@ -78,25 +79,18 @@ pub const TABLES_LIST: Tool = Tool {
 
 pub const COLUMNS_SEARCH: Tool = Tool {
     name: "columns_search",
-    description: "Find columns by name in all tables.",
+    description: "Find columns in all tables by words in names and comments.",
     needs: Needs::Nothing,
     arguments: &[Argument::required("pattern", Kind::Text), SCHEMA, LIMIT, OFFSET, CONNECTION],
     handler: |context| {
         let (database, arguments) = (context.cleared_database("schema", &[])?, &context.arguments);
-        let tables = catalog::columns(
-            context.call,
-            database,
-            arguments.text("schema"),
-            &Search::new(arguments.needed("pattern")),
-        )?;
-        let rows = tables
-            .iter()
-            .flat_map(|table| table.columns.iter().map(move |column| (table, column)))
-            .map(|(table, column)| {
-                let [schema, table, name, type_name] =
-                    [&table.name.schema, &table.name.name, &column.name, &column.type_name].map(Cell::text);
-                [schema, table, name, type_name, optional(&column.comment)]
-            });
+        let columns =
+            search::columns(context.call, database, arguments.text("schema"), arguments.needed("pattern"))?;
+        let rows = columns.iter().map(|(table, column)| {
+            let [schema, table, name, type_name] =
+                [&table.name.schema, &table.name.name, &column.name, &column.type_name].map(Cell::text);
+            [schema, table, name, type_name, optional(&column.comment)]
+        });
         listing(
             context,
             Some(database),
@@ -106,6 +100,23 @@ pub const COLUMNS_SEARCH: Tool = Tool {
         )
     },
 };
+
+/// `tables_list` as completion needs it: the qualified names, in a JSON array.
+pub const TABLE_NAMES: Tool = Tool {
+    handler: |context| {
+        let tables = found_tables(context, context.cleared_database("schema", &[])?, false)?;
+        Ok(tables.iter().map(|table| table.name.to_string()).collect::<serde_json::Value>().to_string())
+    },
+    ..TABLES_LIST
+};
+
+fn found_tables(context: &Context<'_>, database: &Database, sizes: bool) -> Result<Vec<Table>> {
+    let schema = context.arguments.text("schema");
+    match context.arguments.text("pattern") {
+        Some(pattern) => search::tables(context.call, database, schema, pattern, sizes),
+        None => catalog::tables(context.call, database, schema, sizes),
+    }
+}
 
 pub fn kind_name(kind: TableKind) -> &'static str {
     match kind {
@@ -136,7 +147,11 @@ pub fn listing_page<'a, const N: usize>(
     names: [&str; N],
     rows: &[[Cell<'_>; N]],
 ) -> Page<'a> {
-    let style = context.style(database, context.arguments.count("limit").unwrap_or(DEFAULT_LIMIT));
+    let is_ranked = context.arguments.text("pattern").is_some_and(|pattern| !search::has_wildcard(pattern));
+    let style = context.style(
+        database,
+        context.arguments.count("limit").unwrap_or(if is_ranked { DEFAULT_RANKED } else { DEFAULT_LIMIT }),
+    );
     let rest = rows.get(context.arguments.count("offset").unwrap_or(0)..).unwrap_or_default();
     // In TSV, a column that would only hold NULLs is not worth its tokens.
     let says_something = |column: &usize| {
@@ -153,7 +168,7 @@ pub fn listing_page<'a, const N: usize>(
     page
 }
 
-fn listing<'a, const N: usize>(
+pub fn listing<'a, const N: usize>(
     context: &Context<'a>,
     database: Option<&'a Database>,
     key: &'static str,

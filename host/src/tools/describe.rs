@@ -8,13 +8,13 @@ use super::{Argument, CONNECTION, Context, Kind, Needs, SCHEMA, Tool, catalog::k
 use crate::{
     config::Format,
     failure::{Failure, Result},
-    ops::catalog,
+    ops::{catalog, joins},
     render::{Page, counted, fit},
 };
 
 pub const TABLE_DESCRIBE: Tool = Tool {
     name: "table_describe",
-    description: "Show the columns, keys, indexes, triggers and view text of a table, or of several.",
+    description: "Show columns, keys and indexes. For several tables, also how they join.",
     needs: Needs::Nothing,
     arguments: &[
         Argument::optional("table", Kind::Text),
@@ -38,13 +38,12 @@ fn describe(context: &Context<'_>) -> Result<String> {
         return Err(Failure::arguments(format!("give `table`, or from 1 to {most} `tables` (max_rows)")));
     }
     let database = context.cleared_database("schema", &names)?;
-    let found: Vec<_> = database.read(context.call, |link| {
-        names
-            .iter()
-            .map(|name| catalog::find(link, database, name, arguments.text("schema"), Detail::Full))
-            .collect()
+    let (found, joins) = database.read(context.call, |link| {
+        let find = |name: &&str| catalog::find(link, database, name, arguments.text("schema"), Detail::Full);
+        let found = names.iter().map(find).collect::<Result<Vec<_>>>()?;
+        let joins = joins::between(link, &found.iter().map(|found| &found.table).collect::<Vec<_>>());
+        Ok((found, joins))
     })?;
-
     let mut style = context.style(Some(database), usize::MAX);
     if style.format == Format::Json {
         let mut document = json!({"connection": database.name});
@@ -52,14 +51,18 @@ fn describe(context: &Context<'_>) -> Result<String> {
             ([one], Some(fields)) if arguments.get("tables").is_none() => {
                 fields.extend(document_of(one).as_object().cloned().unwrap_or_default())
             }
-            _ => document["tables"] = found.iter().map(document_of).collect(),
+            _ => {
+                (document["tables"], document["joins"]) =
+                    (found.iter().map(document_of).collect(), joins.into())
+            }
         }
         return Ok(fit(document, &style.budget));
     }
     style.budget.max_rows = usize::MAX;
     let mut page = Page::new(style, Some("facts"));
     page.columns(&["item", "name", "type", "detail"]);
-    let _ = found.iter().flat_map(facts).all(|fact| page.row(&fact.each_ref().map(Cell::text)));
+    let joins = joins.into_iter().map(|condition| ["join".into(), String::new(), String::new(), condition]);
+    let _ = found.iter().flat_map(facts).chain(joins).all(|fact| page.row(&fact.each_ref().map(Cell::text)));
     context.reply(page, &[], "describe fewer tables, or use columns_search")
 }
 

@@ -58,10 +58,10 @@ pub fn instructions(service: &Service) -> String {
 fn manual(service: &Service) -> String {
     let budget = service.budget;
     let mut lines = vec![
-        "Find tables with tables_list or columns_search, read table_describe, then use sql_query.".to_owned(),
+        "Search tables_list or columns_search with a question's words, describe the tables together, profile one before you guess a literal, then use sql_query.".to_owned(),
         "Send one statement in each call, and put values in `params`. No setting, variable or transaction lasts from one call to the next.".to_owned(),
         format!(
-            "Limits: {} rows, {} bytes, {} characters in a cell, {} ms. A cut is always marked `truncated`; aggregate, or page with ORDER BY.",
+            "Limits: {} rows, {} bytes, {} characters in a cell, {} ms. A cut is always marked `truncated`; aggregate, or pass keep and use result_page.",
             budget.max_rows,
             budget.max_result_bytes,
             budget.max_cell_chars,

@@ -8,8 +8,11 @@ mod describe;
 mod easy_mysql;
 mod explain;
 mod files;
+mod health;
+mod kept;
 mod manual;
 mod query;
+mod saved;
 mod sqlite_files;
 mod write;
 
@@ -17,8 +20,10 @@ use std::{borrow::Cow, sync::Arc};
 
 pub use about::rules_in_force;
 use arguments::{Argument, Arguments, Kind};
+pub use catalog::TABLE_NAMES;
 pub use easy_mysql::held_reply;
 pub use manual::instructions;
+pub use saved::Saved;
 use serde_json::{Map, Value, json};
 use sqldock_plugin_api::{Capability, Cell, Outcome, Sink, bytes_in_words};
 
@@ -43,6 +48,7 @@ const NATIVE: &[&Tool] = &[
     &query::TABLE_SAMPLE,
     &catalog::COLUMNS_SEARCH,
     &query::SQL_QUERY,
+    &kept::RESULT_PAGE,
     &explain::SQL_EXPLAIN,
     &write::SQL_EXECUTE,
     &write::SQL_BATCH,
@@ -52,6 +58,7 @@ const NATIVE: &[&Tool] = &[
     &approvals::APPROVALS_LIST,
     &approvals::APPROVAL_CANCEL,
     &manual::MANUAL,
+    &health::DB_HEALTH,
 ];
 
 /// Every tool that is about one connection takes this.
@@ -74,6 +81,8 @@ enum Needs {
     },
     /// It writes files, and says so itself if there is no folder.
     FilesOrSaysSo,
+    /// The operator must name it, and a driver must have this.
+    Picked(Capability),
 }
 
 pub struct Tool {
@@ -97,18 +106,22 @@ struct Context<'a> {
 impl Tool {
     /// The JSON Schema of its arguments. With one connection there is none to choose.
     pub fn input_schema(&self, service: &Service) -> Map<String, Value> {
-        arguments::schema(
-            self.arguments
-                .iter()
-                .filter(|argument| argument.name != CONNECTION.name || service.databases.len() > 1),
-        )
+        arguments::schema(self.arguments.iter().filter(|argument| match argument.name {
+            _ if built_in(self.name).is_none() => true,
+            "connection" => service.databases.len() > 1,
+            "keep" => service.offers(kept::RESULT_PAGE.name),
+            _ => true,
+        }))
     }
 
     /// Whether it changes nothing, in a database or elsewhere.
     pub fn is_read_only(&self) -> bool {
         matches!(
             self.needs,
-            Needs::Nothing | Needs::Approvals { read_only: true } | Needs::Hook { read_only: true }
+            Needs::Nothing
+                | Needs::Picked(_)
+                | Needs::Approvals { read_only: true }
+                | Needs::Hook { read_only: true }
         )
     }
 
@@ -118,6 +131,7 @@ impl Tool {
         };
         match self.needs {
             Needs::Nothing | Needs::FilesOrSaysSo => true,
+            Needs::Picked(capability) => service.databases.iter().any(|database| database.has(capability)),
             Needs::Admin => service
                 .databases
                 .iter()
@@ -144,11 +158,14 @@ impl Tool {
             Context { service, call, gate, arguments: Arguments::check(self.arguments, arguments)? };
         let ask = match (self.handler)(&context) {
             Err(Failure { cause: Cause::NeedsApproval(ask), .. }) => ask,
+            Err(failure) if failure.is_unknown_name() => return Err(context.advised(failure)),
             done => return done,
         };
         // The default connection may be another by the time that it runs.
         let mut arguments = context.arguments.into_json();
-        if self.arguments.iter().any(|argument| argument.name == CONNECTION.name) {
+        if built_in(self.name).is_some()
+            && self.arguments.iter().any(|argument| argument.name == CONNECTION.name)
+        {
             arguments[CONNECTION.name] = ask.connection.as_str().into();
         }
         let principal = call.record().principal.clone();
@@ -186,7 +203,27 @@ impl<'a> Context<'a> {
     fn database(&self) -> Result<&'a Arc<Database>> {
         let database = self.service.database(self.arguments.text(CONNECTION.name))?;
         self.call.record().connection = Some(database.name.clone());
+        if database.saved_only {
+            return Err(Failure::refused(
+                "saved_only",
+                format!("`{}` takes only its saved queries", database.name),
+            )
+            .hint("each is a tool of its own"));
+        }
         Ok(database)
+    }
+
+    /// A failure of the caller's own SQL, with the names that it may have meant.
+    fn advised(&self, failure: Failure) -> Failure {
+        match self
+            .arguments
+            .text("sql")
+            .filter(|_| NATIVE.iter().any(|tool| tool.name == self.gate.tool))
+            .and_then(|sql| Some((sql, self.database().ok()?)))
+        {
+            Some((sql, database)) => crate::ops::advice::on_unknown_name(self.call, database, sql, failure),
+            None => failure,
+        }
     }
 
     /// The same, for a tool that sends no SQL of the caller's. `kind` tells the hook what it does.
@@ -291,7 +328,14 @@ pub fn offered(
         ToolSet::Native => {}
     }
     let names = picked.map(Setting::list).transpose()?.unwrap_or_default();
-    let known = || NATIVE.iter().map(|tool| tool.name).chain(["native"]);
+    let known = || {
+        NATIVE
+            .iter()
+            .copied()
+            .chain(service.saved.iter().map(|saved| saved.tool))
+            .map(|tool| tool.name)
+            .chain(["native", "saved"])
+    };
     if let Some((setting, name)) = picked.zip(names.iter().find(|name| !known().any(|known| known == *name)))
     {
         return Err(setting.error(&format!(
@@ -299,9 +343,24 @@ pub fn offered(
             advice(name, known().chain(["easy-mysql", "sqlite-files"]))
         )));
     }
-    let is_picked =
-        |tool: &&Tool| names.is_empty() || names.iter().any(|name| name == "native" || name == tool.name);
-    Ok(NATIVE.iter().copied().filter(is_picked).filter(usable).collect())
+    let is_named = |wanted: &str| names.iter().any(|name| name == wanted);
+    let is_picked = |tool: &Tool, group| {
+        is_named(tool.name)
+            || (!matches!(tool.needs, Needs::Picked(_)) && (names.is_empty() || is_named(group)))
+    };
+    let saved: Vec<_> = service
+        .saved
+        .iter()
+        .filter(|saved| saved.is_usable(service) && is_picked(saved.tool, "saved"))
+        .map(|saved| saved.tool)
+        .collect();
+    let any_open = service.databases.iter().any(|database| !database.saved_only);
+    // A saved query may be held too.
+    let has_use =
+        |tool: &Tool| any_open || (matches!(tool.needs, Needs::Approvals { .. }) && !saved.is_empty());
+    let native =
+        NATIVE.iter().copied().filter(|tool| is_picked(tool, "native") && has_use(tool)).filter(usable);
+    Ok(native.chain(saved.iter().copied()).collect())
 }
 
 fn built_in(name: &str) -> Option<&'static Tool> {

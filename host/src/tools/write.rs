@@ -15,7 +15,7 @@ use crate::{
         Scope, Totals, batch,
         write::{self, Write},
     },
-    render::{Page, counted},
+    render::{Page, Style, counted},
 };
 
 pub const TRANSACTION: Argument = Argument::optional("transaction", Kind::Choice(Scope::NAMES))
@@ -49,17 +49,31 @@ pub const SQL_BATCH: Tool = Tool {
 };
 
 fn execute(context: &Context<'_>) -> Result<String> {
-    let (call, database, arguments) = (context.call, context.database()?, &context.arguments);
-    let judged = write::judge(call, database, arguments.needed("sql"))?;
+    let (database, arguments) = (context.database()?, &context.arguments);
     let style = context.style(Some(database), arguments.count("max_rows").unwrap_or(usize::MAX));
+    apply(
+        context,
+        database,
+        arguments.needed("sql"),
+        &context.params(database)?,
+        style,
+        arguments.flag("dry_run") == Some(true),
+    )
+}
+
+/// Runs a write, and words what it did.
+pub fn apply<'a>(
+    context: &Context<'a>,
+    database: &'a Database,
+    sql: &str,
+    params: &[serde_json::Value],
+    style: Style<'a>,
+    dry_run: bool,
+) -> Result<String> {
+    let judged = write::judge(context.call, database, sql)?;
     // A plan is never kept, though making it may run its statement.
-    let dry_run = arguments.flag("dry_run") == Some(true) || matches!(judged.form, Form::Plan(_));
-    let write = Write {
-        judged: &judged,
-        params: &context.params(database)?,
-        dry_run,
-        column_types: style.format == Format::Json,
-    };
+    let dry_run = dry_run || matches!(judged.form, Form::Plan(_));
+    let write = Write { judged: &judged, params, dry_run, column_types: style.format == Format::Json };
     let mut page = Page::new(style, None);
     let applied = write::execute(&context.gate, database, &write, &mut page)?;
 
@@ -68,6 +82,7 @@ fn execute(context: &Context<'_>) -> Result<String> {
         return super::explain::estimate_reply(
             context,
             database,
+            style,
             estimate,
             &judged,
             Some("dry run: it was checked and did not run, so no rows are counted"),

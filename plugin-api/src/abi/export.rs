@@ -141,6 +141,8 @@ impl RawConnection for Exported<dyn Connection> {
                 Request::Begin => encode(&connection.begin()?),
                 Request::Commit => encode(&connection.commit()?),
                 Request::Rollback => encode(&connection.rollback()?),
+                Request::Health => encode(&connection.health()?),
+                Request::SupposeIndex(on) => encode(&connection.suppose_index(&on)?),
             })
         })
     }

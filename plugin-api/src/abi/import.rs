@@ -16,8 +16,8 @@ use super::{
     Host, ModuleRef, Raw, RawConnection_TO, RawDriver_TO, RawSink, RawSink_TO, Request, decode, encode,
 };
 use crate::{
-    Cancel, Cell, Connection, Driver, Error, ErrorKind, Estimate, Info, Manifest, Outcome, Result, Routine,
-    Schema, Selection, Sink, Statement, Table, TableQuery, Target,
+    Cancel, Cell, Connection, Driver, Error, ErrorKind, Estimate, Finding, Info, Manifest, Outcome, Result,
+    Routine, Schema, Selection, Sink, Statement, Table, TableQuery, Target,
 };
 
 /// A started driver.
@@ -125,6 +125,14 @@ impl Connection for ImportedConnection {
 
     fn rollback(&mut self) -> Result<()> {
         self.ask(&Request::Rollback)
+    }
+
+    fn health(&mut self) -> Result<Vec<Finding>> {
+        self.ask(&Request::Health)
+    }
+
+    fn suppose_index(&mut self, on: &Selection) -> Result<()> {
+        self.ask(&Request::SupposeIndex(on.clone()))
     }
 
     fn load(&mut self, load: &Selection, cells: &[Cell<'_>]) -> Result<()> {

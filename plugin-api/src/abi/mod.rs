@@ -23,7 +23,7 @@ pub use export::root_module;
 pub use import::{Imported, import};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Cell, Error, ErrorKind, Result, TableQuery};
+use crate::{Cell, Error, ErrorKind, Result, Selection, TableQuery};
 
 /// The major version. A library exports it as a plain `u32`, which is checked before anything else.
 pub const MAJOR: u32 = 1;
@@ -101,6 +101,8 @@ enum Request {
     Begin,
     Commit,
     Rollback,
+    Health,
+    SupposeIndex(Selection),
 }
 
 fn encode(value: &impl Serialize) -> RString {

@@ -12,7 +12,7 @@ use std::{
 
 use mysql_async::{Conn, Opts, QueryResult, TextProtocol, prelude::Queryable};
 use sqldock_plugin_api::{
-    Cancel, Cell, Connection, Error, ErrorKind, Info, Level, Mode, Outcome, Result, Routine, Rows,
+    Cancel, Cell, Connection, Error, ErrorKind, Finding, Info, Level, Mode, Outcome, Result, Routine, Rows,
     RunOptions, Schema, Selection, Sink, Statement, Table, TableQuery, Target, log,
 };
 use tokio::runtime::Runtime;
@@ -20,7 +20,7 @@ use tokio::runtime::Runtime;
 use crate::{
     catalog,
     connect::{connect, runtime, sign_in},
-    values::{self, engine_error, write_literal},
+    values::{self, engine_error, placed, write_literal},
 };
 
 /// Modes that change how text splits into tokens, and the modes that bring those along.
@@ -289,7 +289,9 @@ impl Connection for Session {
             text
         };
         if statement.params.is_empty() && !statement.sql.contains(';') {
-            return self.execute(direct(preamble), options, sink);
+            return self
+                .execute(direct(preamble), options, sink)
+                .map_err(|error| placed(error, statement.sql));
         }
         let mut text = preamble.clone();
         write_prepared(statement, &mut text);
@@ -303,7 +305,7 @@ impl Connection for Session {
             {
                 self.execute(direct(preamble), options, sink)
             }
-            other => other,
+            other => other.map_err(|error| placed(error, statement.sql)),
         }
     }
 
@@ -333,6 +335,10 @@ impl Connection for Session {
 
     fn routines(&mut self, names: &[String]) -> Result<Vec<Routine>> {
         catalog::routines(self, names)
+    }
+
+    fn health(&mut self) -> Result<Vec<Finding>> {
+        Finding::of_script(self, include_str!("health.sql"))
     }
 
     fn begin(&mut self) -> Result<()> {

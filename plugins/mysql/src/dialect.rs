@@ -48,6 +48,8 @@ pub fn dialect() -> Dialect {
         folding: Folding::TablesExact,
         explain: "EXPLAIN".into(),
         explain_json: Some("EXPLAIN FORMAT=JSON".into()),
+// The second is MariaDB's.
+explain_measured: vec!["EXPLAIN ANALYZE".into(), "ANALYZE".into()], full_scans: vec!["Table scan on".into(), " type=ALL".into()], plan_costs: true,
         admin_functions: words(ADMIN_FUNCTIONS),
         writing_functions: words("nextval setval"),
         setting_functions: words("last_insert_id"),

@@ -21,7 +21,7 @@ impl Driver for MySql {
             version: env!("CARGO_PKG_VERSION").into(),
             schemes: words("mysql mariadb"),
             options: words("ssl sslmode sslrootcert sslcert sslkey socket keepalive_ms"), default_port: Some(connect::DEFAULT_PORT),
-            capabilities: vec![Capability::DataRules, Capability::Write, Capability::BulkLoad],
+            capabilities: vec![Capability::DataRules, Capability::Write, Capability::BulkLoad, Capability::Health],
             schemas_are_databases: true,
             dialect: dialect::dialect(),
             enforcement: "each read runs alone in a read-only session, which is then reset".into(),

@@ -129,3 +129,13 @@ pub fn engine_error(error: mysql_async::Error) -> Error {
     }
     error
 }
+
+/// A syntax error quotes the first 80 characters of the text from its place on.
+pub fn placed(mut error: Error, sql: &str) -> Error {
+    let quoted = error.message.split_once(" near '").and_then(|(_, rest)| rest.rsplit_once("' at line"));
+    let near =
+        quoted.filter(|_| error.kind == ErrorKind::Syntax).map(|(near, _)| near.trim_end_matches("..."));
+    error.position =
+        near.and_then(|near| if sql.ends_with(near) { Some(sql.len() - near.len()) } else { sql.find(near) });
+    error
+}

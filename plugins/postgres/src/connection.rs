@@ -9,8 +9,8 @@ use postgres_protocol::{
     message::{backend::Message, frontend},
 };
 use sqldock_plugin_api::{
-    Cancel, Cell, Connection, Error, ErrorKind, Info, Level, Mode, Outcome, Result, Routine, Rows, Schema,
-    Selection, Sink, Statement, Table, TableQuery, Target, log,
+    Cancel, Cell, Connection, Error, ErrorKind, Finding, Info, Level, Mode, Outcome, Result, Routine, Rows,
+    Schema, Selection, Sink, Statement, Table, TableQuery, Target, log,
 };
 use tokio::runtime::Runtime;
 use tokio_postgres::{CancelToken, types::Type};
@@ -41,6 +41,8 @@ struct Link {
     settings: Vec<&'static str>,
     /// A time limit of the account's own, which is never raised.
     own_timeout_ms: Option<u64>,
+    /// hypopg's schema, and the index that the next read is to suppose.
+    trial: Option<(String, String)>,
     in_transaction: bool,
     broken: bool,
 }
@@ -77,6 +79,7 @@ impl Session {
             server: Arc::new((server.clone(), token)),
             settings: vec!["standard_conforming_strings = on"],
             own_timeout_ms: None,
+            trial: None,
             in_transaction: false,
             broken: false,
         };
@@ -218,10 +221,23 @@ impl Link {
         let parallel = words.any(|word| PARALLEL_WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)));
         let limit =
             options.row_limit.filter(|_| reading && !parallel).and_then(|limit| i32::try_from(limit).ok());
+        let trial = self.trial.take().filter(|_| reading && alone);
+        if let Some((schema, index)) = &trial {
+            self.wire.bind(
+                &format!("SELECT FROM {schema}.hypopg_create_index($1) OFFSET 1"),
+                &[Cell::text(index)],
+            )?;
+            frontend::execute("", 0, &mut self.wire.outgoing)?;
+        }
         self.wire.bind(statement.sql, statement.params)?;
         frontend::describe(b'P', "", &mut self.wire.outgoing)?;
         frontend::execute("", limit.unwrap_or(0), &mut self.wire.outgoing)?;
         self.wire.sync();
+        if let Some((schema, _)) = &trial {
+            // It outlives a rollback and DISCARD. The chain keeps a pooler from changing servers before it is gone.
+            self.wire.command("ROLLBACK AND CHAIN")?;
+            self.wire.command(&format!("SELECT {schema}.hypopg_reset()"))?;
+        }
         if alone {
             self.queue_clean_up(reading)?;
         }
@@ -274,6 +290,13 @@ impl Link {
     }
 }
 
+/// `"schema"."table" ("a", "b")`.
+fn with_columns(selection: &Selection) -> String {
+    let dialect = crate::dialect::dialect();
+    let columns: Vec<_> = selection.columns.iter().map(|column| dialect.quote(column)).collect();
+    format!("{} ({})", dialect.quote_table(&selection.table), columns.join(", "))
+}
+
 async fn stop((server, token): &(Server, CancelToken)) {
     if let Err(error) = server.cancel(token).await {
         log(Level::Warn, &format!("could not cancel a statement: {error}"));
@@ -317,6 +340,24 @@ impl Connection for Session {
         catalog::routines(self, names)
     }
 
+    fn health(&mut self) -> Result<Vec<Finding>> {
+        Finding::of_script(self, include_str!("health.sql"))
+    }
+
+    fn suppose_index(&mut self, on: &Selection) -> Result<()> {
+        let found = Rows::read(
+            self,
+            "SELECT extnamespace::regnamespace FROM pg_catalog.pg_extension WHERE extname = 'hypopg'",
+            &[],
+        )?;
+        let schema = found.rows.first().map(|row| row.text(0)).ok_or_else(|| {
+            Error::new(ErrorKind::Unsupported, "trying an index needs the extension hypopg")
+                .with_hint("an administrator can run CREATE EXTENSION hypopg")
+        })?;
+        self.link.trial = Some((schema, format!("CREATE INDEX ON {}", with_columns(on))));
+        Ok(())
+    }
+
     fn begin(&mut self) -> Result<()> {
         self.drive(async |link| {
             link.in_transaction = true;
@@ -335,11 +376,9 @@ impl Connection for Session {
     }
 
     fn load(&mut self, load: &Selection, cells: &[Cell<'_>]) -> Result<()> {
-        let dialect = crate::dialect::dialect();
-        let columns: Vec<_> = load.columns.iter().map(|column| dialect.quote(column)).collect();
-        let sql = format!("COPY {} ({}) FROM STDIN", dialect.quote_table(&load.table), columns.join(", "));
+        let sql = format!("COPY {} FROM STDIN", with_columns(load));
         let mut data = BytesMut::new();
-        values::write_copy(cells, columns.len(), &mut data);
+        values::write_copy(cells, load.columns.len(), &mut data);
         self.drive(async |link| {
             // If the COPY fails to start, the server ignores the data that follows it.
             link.wire.script(&sql)?;

@@ -33,6 +33,8 @@ impl Driver for Postgres {
                 Capability::TransactionalDdl,
                 Capability::Scripts,
                 Capability::BulkLoad,
+                Capability::Health,
+                Capability::TrialIndexes,
             ],
             dialect: dialect::dialect(),
             enforcement: "each read runs alone in a READ ONLY transaction that is rolled back".into(),

@@ -46,6 +46,7 @@ pub fn dialect() -> Dialect {
             ..Lexicon::default()
         },
         explain: "EXPLAIN QUERY PLAN".into(),
+        full_scans: vec!["SCAN ".into()],
         admin_functions: words(ADMIN_FUNCTIONS),
         safe_functions: words(SAFE_FUNCTIONS),
         reading_pragmas: words(READING_PRAGMAS),

@@ -116,7 +116,7 @@ impl<'s> Judged<'s> {
         kinds[..4].get(first).copied()
     }
 
-    /// Whether a query stands anywhere in itafter its first words.
+    /// Whether a query stands anywhere in it after its first words.
     pub fn has_query(&self) -> bool {
         let tokens = &self.tokens;
         (3..tokens.len())
@@ -135,6 +135,16 @@ impl<'s> Judged<'s> {
     pub fn count_of_matches(&self) -> Option<(String, usize)> {
         changes::count_of_matches(&self.tokens)
             .filter(|_| matches!(&self.changes[..], [one] if one.tables.len() == 1))
+    }
+
+    /// The last part of each name in it that is not a function's. This words advice, and guards nothing.
+    pub fn names(&self) -> Vec<String> {
+        let tokens = &self.tokens;
+        tokens
+            .chains()
+            .filter(|chain| !tokens.is(chain.end(), "("))
+            .map(|chain| tokens.name(chain.last).into_owned())
+            .collect()
     }
 
     /// The tables that it seems to name, as written. This informs people and hooks, and guards nothing.

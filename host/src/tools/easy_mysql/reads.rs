@@ -44,7 +44,7 @@ fn in_full(
     database: &Database,
     wanted: impl Fn(&Table) -> bool,
 ) -> Result<Vec<Table>> {
-    let listed = catalog::tables(context.call, database, Some(""), None, false)?;
+    let listed = catalog::tables(context.call, database, Some(""), false)?;
     database.read(context.call, |link| {
         listed
             .iter()
@@ -77,8 +77,7 @@ pub fn explain(context: &Context<'_>) -> Result<String> {
 }
 
 pub fn tables(context: &Context<'_>) -> Result<String> {
-    let tables =
-        catalog::tables(context.call, context.cleared_database("schema", &[])?, Some(""), None, false)?;
+    let tables = catalog::tables(context.call, context.cleared_database("schema", &[])?, Some(""), false)?;
     let rows = tables.iter().filter(|table| table.kind != TableKind::View).map(|table| {
         let rows = table.estimated_rows.map_or(Cell::Null, |rows| Cell::Int(rows as i64));
         [Cell::text(&table.name.name), rows, Cell::text(table.comment.as_deref().unwrap_or_default())]
