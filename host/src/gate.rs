@@ -37,7 +37,7 @@ pub struct Action<'a> {
     pub statement: Option<&'a Judged<'a>>,
     /// What it is, if not its statement's verb: `schema`, `privileges`, `export` or `explain`.
     pub kind: Option<&'static str>,
-    /// The tables that it is about, if it has no statement.
+    /// The tables that it is about as the caller named them, if it has no statement of the caller's.
     pub tables: &'a [&'a str],
     /// The values to bind or, for a batch, one array of them for each run.
     pub params: &'a [Value],
@@ -140,7 +140,7 @@ impl Gate<'_> {
             "functionName": self.tool,
             "sql": action.statement.map(Judged::sql),
             "statementType": action.kind.map(str::to_owned).or(verb),
-            "tableNames": action.statement.map_or_else(|| json!(action.tables), |statement| json!(statement.table_names())),
+            "tableNames": action.statement.filter(|_| action.tables.is_empty()).map_or_else(|| json!(action.tables), |statement| json!(statement.table_names())),
             "paramsPreview": previewed(action),
             "metadata": {
                 "database": database.place.rsplit('/').next(),

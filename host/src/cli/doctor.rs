@@ -78,7 +78,10 @@ impl Report<'_> {
                 return self.failed(
                     &name,
                     &failure,
-                    "check the URL and the password, and that the server takes connections from here",
+                    match failure.message.contains("certificate") {
+true => "set sslrootcert to the file of the server's authority, and use the host name that its certificate has",
+false => "check the URL and the password, and that the server takes connections from here",
+},
                 );
             }
         };

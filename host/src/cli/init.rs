@@ -54,10 +54,13 @@ fn proposed_rules(tables: &[Table]) -> (String, usize) {
     let columns = tables.iter().flat_map(|table| {
         table.columns.iter().flat_map(|column| column.with_fields()).map(move |column| (table, column))
     });
-    // A pattern cannot hold a comma, and `*` stands in for it.
+    // A pattern cannot hold a list's separators, and `*` stands in for them.
     let found: BTreeMap<_, _> = columns
         .filter_map(|(table, column)| {
-            Some((format!("{}.{}", table.name.name, column.name).replace(',', "*"), rule_for(&column.name)?))
+            Some((
+                format!("{}.{}", table.name.name, column.name).replace([',', ':', '='], "*"),
+                rule_for(&column.name)?,
+            ))
         })
         .collect();
     let (hidden, masked): (Vec<_>, Vec<_>) = found.iter().partition(|(_, rule)| **rule == "hidden");
@@ -112,7 +115,7 @@ pub fn run(start: &Start, argument: String, output: &Path) -> Result<ExitCode> {
     let mut report =
         vec![format!("Connected to {}, which has {}.", database.engine, counted(tables.len(), "table"))];
 
-    let mut password_line = String::new();
+    let (mut password_line, mut password_file) = (String::new(), None);
     if let Some(password) = address.password {
         let folder = data_dir().ok_or("there is no home folder to keep the password in")?.join("passwords");
         let file = folder.join(format!("{name}-{}", random_hex(4).map_err(|failure| failure.message)?));
@@ -125,6 +128,7 @@ pub fn run(start: &Start, argument: String, output: &Path) -> Result<ExitCode> {
             text(&file.display().to_string())
         );
         report.push(format!("Put the password in {}, which only you can read.", file.display()));
+        password_file = Some(file);
     }
     write_new(
         &output,
@@ -136,11 +140,9 @@ pub fn run(start: &Start, argument: String, output: &Path) -> Result<ExitCode> {
          # read_write allows changes to rows, and admin to the schema. A person approves what is destructive.\naccess = \"read_only\"\n\n\
          # These were picked by their names alone. Read them, and add what is missing.\n{rules}\n\
          # deny_tables = [\"payments\", \"audit_*\"]\n",
-            text(&url)
-        ),
-    )?;
+            text(&url.replace("${", "%24{")) ), ).inspect_err(|_| drop(password_file.map(std::fs::remove_file)))?;
     report.push(format!(
-        "Wrote {}: read-only, with rules for {} whose names look sensitive.",
+        "Wrote {}: read-only, with rules for {} that may be sensitive.",
         output.display(),
         counted(guarded, "column")
     ));

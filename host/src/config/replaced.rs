@@ -105,6 +105,7 @@ impl Builder<'_> {
         ];
         let mode = variable("mcp_mode").map(|mode| mode.choice(&modes)).transpose()?;
         let mode = if switch("read_only")? == Some(true) { Some(Access::ReadOnly) } else { mode };
+        variable("keep_alive_initial_delay").map(|delay| delay.number(0..=u32::MAX as usize)).transpose()?;
         let pause = match switch("enable_keep_alive")? {
             Some(false) => Some(Setting::new("", "0", "MYSQL_ENABLE_KEEP_ALIVE")),
             _ => variable("keep_alive_initial_delay").filter(|delay| delay.number(0..=0).is_err()),

@@ -23,6 +23,8 @@ pub struct Export<'a> {
     pub params: &'a [Value],
     /// The result's columns, if it is a whole table.
     pub columns: &'a [Column],
+    /// Then also its name, as the caller gave it.
+    pub tables: &'a [&'a str],
     pub destination: &'a Destination,
 }
 
@@ -84,6 +86,7 @@ pub fn run(gate: &Gate<'_>, database: &Database, export: &Export<'_>) -> Result<
         kind: Some("export"),
         params: export.params,
         detail: Some(&detail),
+        tables: export.tables,
         ..Action::default()
     };
     query::pass(gate, database, &action)?;

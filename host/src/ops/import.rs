@@ -30,7 +30,7 @@ pub fn run(
 ) -> Result<Totals> {
     let (call, dialect, manifest) = (gate.call, &database.policy.dialect, database.manifest()?);
     // Unlike a read, a write goes only to the table that was named.
-    let readings = database.policy.readings(table, schema);
+    let (readings, named) = (database.policy.readings(table, schema), [table]);
     let table: Table =
         database.read(call, |link| Ok(link.guard().describe(&readings, Detail::Columns)?))?.table;
     let mut file = CsvFile::open(source, &table, manifest.loose_types)?;
@@ -69,6 +69,7 @@ pub fn run(
         database,
         &Action {
             statement: Some(&judged),
+            tables: if schema.is_none() { &named } else { &[] },
             commits: true,
             detail: Some(&detail),
             preview: Some(&preview),

@@ -27,7 +27,7 @@ impl Secret {
             }
         };
         // Password managers put other facts on further lines.
-        text.lines()
+        text.split(['\r', '\n'])
             .next()
             .filter(|line| !line.is_empty())
             .map(str::to_owned)

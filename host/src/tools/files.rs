@@ -101,6 +101,7 @@ fn export(context: &Context<'_>) -> Result<String> {
         judged: &judged,
         params: &context.params(database)?,
         columns: &columns,
+        tables: &[],
         destination: &destination,
     };
     let exported = export::run(&context.gate, database, &export)?;

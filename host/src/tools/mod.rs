@@ -187,10 +187,14 @@ impl Tool {
         } else {
             "send the same call again"
         };
-        let hint = format!(
-            "show the user the command, and ask them to {how} within {} s; then {next}. Do not approve it yourself",
-            service.approvals.ttl.as_secs()
-        );
+        let hint = match service.client_approves && service.offers("mysql_run_approved_command") {
+            true => "show the user the command; if they agree, call mysql_run_approved_command with this id"
+                .into(),
+            false => format!(
+                "show the user the command, and ask them to {how} within {} s; then {next}. Do not approve it yourself",
+                service.approvals.ttl.as_secs()
+            ),
+        };
         let message = format!("nothing has run, and {id} waits for a person");
         Err(Failure::new(Cause::Held { id, prompt: ask.prompt, about: about.into() }, message)
             .note("Detail", findings)

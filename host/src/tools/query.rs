@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use sqldock_plugin_api::{Capability, Cell, Detail, Family, Mode, RunOptions, Selection, Sink, TableKind};
-use sqldock_policy::{Access, Judged, Redacted};
+use sqldock_policy::{Access, Form, Judged, Redacted};
 
 use super::{Argument, CONNECTION, Context, Kind, Needs, SCHEMA, Tool, catalog::optional};
 use crate::{
@@ -169,8 +169,8 @@ pub fn fetch(
 ) -> Result<String> {
     let call = context.call;
     let options = RunOptions {
-        // One more than fits shows whether there are more.
-        row_limit: Some(style.budget.max_rows as u64 + 1),
+        // One more than fits shows whether there are more. A plan would show the limit as the query's own.
+        row_limit: (!matches!(judged.form, Form::Plan(_))).then_some(style.budget.max_rows as u64 + 1),
         column_types: style.format == Format::Json,
         ..query::options(call, Mode::Read)
     };

@@ -39,6 +39,11 @@ pub fn runtime() -> Result<Runtime> {
 pub async fn connect(target: &Target) -> Result<Conn> {
     let mut address = Address::of(target)?;
     let tls = address.take_tls()?;
+    let files = tls.root.iter().chain(tls.identity.iter().flat_map(|(certificate, key)| [certificate, key]));
+    for path in files.filter(|_| tls.mode != TlsMode::Disable) {
+        std::fs::File::open(path)
+            .map_err(|error| Error::new(ErrorKind::Settings, format!("cannot use `{path}`: {error}")))?;
+    }
     let as_host = address.hosts.first().map(|(host, _)| host.clone()).filter(|host| host.starts_with('/'));
     let socket = address.take(&["socket", "socketpath", "unixsocket"]).or(as_host);
     let keepalive_ms = address.take(&["keepalivems"]).map_or(Ok(60_000), |pause| pause.parse());
@@ -84,7 +89,16 @@ pub async fn connect(target: &Target) -> Result<Conn> {
             .ssl_opts(ssl.clone().map(|ssl| ssl.with_danger_tls_hostname_override(name)))
             .ip_or_hostname(host)
             .tcp_port(port.unwrap_or(DEFAULT_PORT));
-        attempt = sign_in(opts.into(), tls.mode == TlsMode::Prefer).await;
+        attempt = sign_in(opts.clone().into(), tls.mode == TlsMode::Prefer).await;
+        // mysql_async forgives a wrong name only if the error's text has this word, and rustls prints the name that it
+        // expected. It is a second try, since a proxy may route by the true name.
+        if tls.mode == TlsMode::VerifyCa
+            && attempt.as_ref().is_err_and(|error| error.message.contains("not valid for name"))
+        {
+            let ssl =
+                ssl.clone().map(|ssl| ssl.with_danger_tls_hostname_override(Some("NotValidForName.invalid")));
+            attempt = sign_in(opts.ssl_opts(ssl).into(), false).await;
+        }
         if attempt.is_ok() {
             break;
         }
@@ -107,7 +121,10 @@ pub async fn sign_in(opts: Opts, plain_text_will_do: bool) -> Result<Conn> {
     let signed_in = tokio::time::timeout(CONNECT_TIMEOUT, sign_in).await;
     signed_in.map_or_else(late, |conn| conn.map_err(engine_error)).map_err(|mut error| {
         error.kind = ErrorKind::Connection;
-        error.message = format!("{}:{}: {}", opts.ip_or_hostname(), opts.tcp_port(), error.message);
+        let place = opts
+            .socket()
+            .map_or_else(|| format!("{}:{}", opts.ip_or_hostname(), opts.tcp_port()), str::to_owned);
+        error.message = format!("{place}: {}", error.message);
         error
     })
 }

@@ -15,7 +15,7 @@ pub type Form = for<'a> fn(&'a [u8]) -> Cell<'a>;
 
 pub fn form(column: &Column) -> Form {
     match type_name(column).trim_end_matches(" unsigned") {
-        "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "float" | "double" => {
+        "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "float" | "double" | "year" => {
             |text| Cell::number(text)
         }
         "bit" | "varbinary" | "blob" | "geometry" | "vector" => |bytes| Cell::bytes(bytes),

@@ -145,6 +145,18 @@ impl Settings {
     }
 
     pub async fn sign_in(&self, server: &Server) -> Result<(Socket, CancelToken)> {
+        match self.try_sign_in(server).await {
+            // The server's rules may admit only plain text, with which `prefer` is content.
+            Err(error) if server.tls.mode == TlsMode::Prefer && error.code.as_deref() == Some("28000") => {
+                let mut plain = server.clone();
+                plain.tls.mode = TlsMode::Disable;
+                self.try_sign_in(&plain).await.map_err(|_| error)
+            }
+            other => other,
+        }
+    }
+
+    async fn try_sign_in(&self, server: &Server) -> Result<(Socket, CancelToken)> {
         let sign_in = async {
             let (mut socket, binding) = server.dial().await?;
             let mut config = self.config.clone();
@@ -177,8 +189,11 @@ pub struct Server {
 impl Server {
     pub async fn cancel(&self, token: &CancelToken) -> Result<()> {
         self.in_time(async {
-            let (socket, binding) = self.dial().await?;
-            token.cancel_query_raw(socket, Settled(binding)).await.map_err(client_error)
+            let (mut socket, binding) = self.dial().await?;
+            token.cancel_query_raw(&mut socket, Settled(binding)).await.map_err(client_error)?;
+            // PgBouncer drops a request whose sender hangs up first, and 1.18 can crash.
+            let _ = socket.read_u8().await;
+            Ok(())
         })
         .await
     }
@@ -273,7 +288,8 @@ impl<S: Stream> AsyncWrite for SettledStream<S> {
         Pin::new(&mut self.0).poll_flush(cx)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+    /// The socket is only lent, and its owner closes it.
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(cx)
     }
 }

@@ -214,8 +214,6 @@ impl Link {
         // like must be first in theirs.
         if !reading && alone {
             self.wire.sync();
-            self.wire.send().await?;
-            self.wire.finish_group().await?;
         }
         let mut words = statement.sql.split(|c: char| !c.is_ascii_alphabetic());
         let parallel = words.any(|word| PARALLEL_WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)));
@@ -241,7 +239,15 @@ impl Link {
         if alone {
             self.queue_clean_up(reading)?;
         }
+        // All goes in one write, so that a pooler keeps the settings, the statement and the clean-up on one server.
         self.wire.send().await?;
+        if !reading
+            && alone
+            && let Err(mut error) = self.wire.finish_group().await
+        {
+            error.kind = ErrorKind::Connection;
+            return Err(error);
+        }
         self.receive(statement, sink).await
     }
 

@@ -8,11 +8,18 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature},
+    crypto::{
+        WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
+        verify_tls13_signature_with_raw_key,
+    },
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
 };
 use sqldock_plugin_api::{Error, ErrorKind, Result, Tls, TlsMode};
+use x509_cert::{
+    Certificate,
+    der::{Decode, Encode},
+};
 
 pub fn client_config(tls: &Tls) -> Result<ClientConfig> {
     let bad = |what: &str, error: &dyn std::fmt::Display| {
@@ -97,7 +104,15 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        // rustls parses no version 1 certificate, which `openssl x509 -req` long made. Unverified, only its key counts.
+        match Certificate::from_der(certificate)
+            .and_then(|parsed| parsed.tbs_certificate.subject_public_key_info.to_der())
+        {
+            Ok(key) if self.mode < TlsMode::VerifyCa => {
+                verify_tls13_signature_with_raw_key(message, &key.into(), signature, &self.algorithms)
+            }
+            _ => verify_tls13_signature(message, certificate, signature, &self.algorithms),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

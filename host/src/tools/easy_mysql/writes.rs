@@ -101,8 +101,13 @@ pub fn export(context: &Context<'_>) -> Result<String> {
     let (destination, (sql, found)) =
         (folder(context)?.destination(path, false)?, select_all(context, database, table)?);
     let judged = ops::query::judge(context.call, database, &sql, Access::ReadOnly)?;
-    let export =
-        Export { judged: &judged, params: &[], columns: &found.table.columns, destination: &destination };
+    let export = Export {
+        judged: &judged,
+        params: &[],
+        columns: &found.table.columns,
+        tables: &[table],
+        destination: &destination,
+    };
     let exported = ops::export::run(&context.gate, database, &export)?;
     Ok(json!({"tableName": table, "filePath": path, "exportedRows": exported.rows, "columns": exported.columns}).to_string())
 }
