@@ -86,6 +86,15 @@ impl Service {
         {
             tracing::warn!("the connection `{}` cannot be used: {}", database.name, failure.message);
         }
+        if let Some(folder) = config.files_dir.as_ref().and_then(|folder| folder.canonicalize().ok())
+            && let Some(file) = &config.audit_file
+            && file
+                .ancestors()
+                .find_map(|path| path.canonicalize().ok())
+                .is_some_and(|path| path.starts_with(folder))
+        {
+            return Err("audit_file must lie outside files_dir, where an export could replace it".into());
+        }
         let mut service = Self {
             tools: Vec::new(),
             console: config.http.serving && config.http.console_password.is_some(),

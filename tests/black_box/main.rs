@@ -22,6 +22,7 @@ mod connections;
 mod drivers;
 mod duckdb;
 mod files;
+mod fuzz;
 mod guidance;
 mod hook;
 mod hosting;

@@ -22,6 +22,7 @@ impl Environment {
         let Some(path) = env_file.or(own.get("DB_ENV_FILE").map(Path::new)) else { return Ok(own) };
         // With a lone CR, everything after a first comment would be part of it.
         let text = read_text(path)?.replace("\r\n", "\n").replace('\r', "\n");
+        Self::check_references(path, &text)?;
         let mut variables = BTreeMap::new();
         for entry in dotenvy::from_read_iter(text.as_bytes()) {
             let (key, value) = entry.map_err(|error| {
@@ -36,6 +37,35 @@ impl Environment {
         }
         variables.extend(own.0);
         Ok(Self(variables))
+    }
+
+    /// dotenvy puts nothing in the place of a variable that is not set, which could drop a rule or part of a password.
+    fn check_references(path: &Path, text: &str) -> Result<()> {
+        let mut defined = Vec::new();
+        for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.trim_start().starts_with('#'))
+        {
+            let Some((key, value)) = line.split_once('=') else { continue };
+            let value = if value.trim_start().starts_with('\'') {
+                String::new()
+            } else {
+                value.split(" #").next().unwrap_or(value).replace("\\$", "")
+            };
+            for after in value.split('$').skip(1) {
+                let braced = after.strip_prefix('{').and_then(|rest| rest.split('}').next());
+                let name = braced.or(after.split(|c: char| !c.is_alphanumeric()).next()).unwrap_or_default();
+                if std::env::var_os(name).is_none() && !defined.contains(&name) {
+                    // What follows a bare `$` may be part of a password.
+                    let what = braced.unwrap_or("the variable after `$`");
+                    return Err(format!(
+                        "{}, line {}: {what} is not set; put a value with a plain `$` in single quotes",
+                        path.display(),
+                        index + 1
+                    ));
+                }
+            }
+            defined.extend(key.split_whitespace().last());
+        }
+        Ok(())
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -124,6 +154,12 @@ impl Builder<'_> {
                     .iter()
                     .filter_map(|key| environment.setting(prefix, key))
                     .try_for_each(|rule| draft.set(&rule, locked))?;
+                // Nor is a level, though without its own URL it only lowers.
+                if let Some(level) = environment.setting(prefix, "access").filter(|_| !own) {
+                    draft.access = Some(
+                        draft.access.or(self.common.access).unwrap_or_default().min(super::access(&level)?),
+                    );
+                }
             }
         }
         Ok(())

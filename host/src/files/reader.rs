@@ -363,6 +363,12 @@ fn settle(
     // Where commas are decimal marks, files are saved with semicolons.
     let usual =
         header.delimiter != b';' && text.contains(if column.family == Family::Integer { ',' } else { '.' });
+    // Three digits after the point would be rounded away in `decimal(8,2)`, so they are likelier thousands.
+    let scale = column
+        .type_name
+        .split_once(',')
+        .and_then(|(_, rest)| rest.split(')').next()?.trim().parse::<u8>().ok());
+    let usual = usual && scale.is_none_or(|digits| digits >= 3);
     reading.mark = agreed(source, header, &numeric, numbers::evidence)?.or(usual.then_some(Mark::Point));
     Ok(())
 }

@@ -179,6 +179,11 @@ pub fn fetch(
         Some((of, limit)) => query::sample(call, database, judged, of, limit, new_page)?,
         None => query::read(call, database, judged, &Params::new(params).cells(), options, new_page)?,
     };
+    // Such an engine compares a text with a computed number without converting it, and finds nothing.
+    let is_quoted_number = |param: &Value| param.as_str().is_some_and(|text| text.parse::<f64>().is_ok());
+    if params.iter().any(is_quoted_number) && database.manifest()?.loose_types {
+        page.note("a quoted number is bound as text; to compare it as a number, send it unquoted");
+    }
     page.field("statement_class", judged.needs.class());
     context.result(page, &outcome, "narrow the query, or page with ORDER BY and OFFSET")
 }

@@ -56,7 +56,7 @@ outside_transaction: words("CREATE ALTER DROP GRANT REVOKE CALL LOAD"),
 no_savepoints: true,
 field_joins: true,
 mask_last4: Some("CASE WHEN LENGTH(CAST({} AS STRING)) > 4 THEN CONCAT('***', RIGHT(CAST({} AS STRING), 4)) ELSE '***' END".into()),
-mask_email: Some("CONCAT('***', IFNULL(REGEXP_EXTRACT(CAST({} AS STRING), '@.*'), ''))".into()),
+mask_email: Some("CONCAT('***', IFNULL(REGEXP_EXTRACT(CAST({} AS STRING), '@[[:alnum:].-]*'), ''))".into()),
 ..Dialect::default()
 }
 }

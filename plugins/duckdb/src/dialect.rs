@@ -37,7 +37,7 @@ pub fn dialect() -> Dialect {
         mask_last4: Some(
             "CASE WHEN length({}::VARCHAR) > 4 THEN '***' || right({}::VARCHAR, 4) ELSE '***' END".into(),
         ),
-        mask_email: Some("concat('***', regexp_extract({}::VARCHAR, '@.*'))".into()),
+        mask_email: Some("concat('***', regexp_extract({}::VARCHAR, '@[[:alnum:].-]*'))".into()),
         ..Dialect::default()
     }
 }

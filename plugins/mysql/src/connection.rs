@@ -29,6 +29,9 @@ const LEXICAL_MODES: [&str; 8] =
 /// The server refuses these in `PREPARE`, and their bodies hold semicolons.
 const NOT_PREPARABLE: u16 = 1295;
 
+/// By default the server cuts `GROUP_CONCAT` at 1,024 bytes, and only warns.
+const MAX_CONCAT_BYTES: usize = 64 << 20;
+
 type Resetting = Pin<Box<dyn Future<Output = Option<Conn>> + Send>>;
 
 enum State {
@@ -108,7 +111,8 @@ impl Session {
         let (modes, rows) = (format!("{}{strict}", self.sql_mode), options.row_limit.unwrap_or(u64::MAX));
         let modes = modes.trim_start_matches(',');
         let settings = format!(
-            "autocommit = 1, sql_mode = '{modes}', {read_only} = {value}, sql_select_limit = {rows}, {time_limit}"
+            "autocommit = 1, sql_mode = '{modes}', {read_only} = {value}, sql_select_limit = {rows}, \
+             group_concat_max_len = {MAX_CONCAT_BYTES}, {time_limit}"
         );
         format!("SET NAMES utf8mb4, SESSION {settings};").into_bytes()
     }
@@ -265,6 +269,12 @@ async fn kill(opts: Opts, id: u32) {
     }
 }
 
+/// A text that ends in the offset of UTC, without that.
+fn in_utc<'c>(cell: &Cell<'c>) -> Option<Cell<'c>> {
+    let Cell::Text(text) = cell else { return None };
+    text.as_slice().strip_suffix(b"+00:00").map(Cell::text)
+}
+
 /// Appends the statements that prepare and run `statement`.
 fn write_prepared(statement: &Statement<'_>, text: &mut Vec<u8>) {
     text.extend(b"SET @sqldock = ");
@@ -373,12 +383,29 @@ impl Connection for Session {
         let head =
             format!("INSERT INTO {} ({}) VALUES ", dialect.quote_table(&load.table), columns.join(", "));
         let width = columns.len().max(1);
+        // MariaDB takes no offset in a time, so it is asked to convert one.
+        let mut types = Vec::new();
+        if self.mariadb && cells.iter().any(|cell| in_utc(cell).is_some()) {
+            let sql =
+                format!("SELECT {} FROM {} LIMIT 0", columns.join(", "), dialect.quote_table(&load.table));
+            let options = RunOptions { column_types: true, ..RunOptions::default() };
+            types = self.execute(sql.into_bytes(), options, &mut Rows::default())?.column_types;
+        }
+        let is_time =
+            |index: usize| types.get(index).is_some_and(|name| name == "timestamp" || name == "datetime");
         cells.chunks(CELLS_PER_INSERT.next_multiple_of(width)).try_for_each(|rows| {
             let mut text = head.clone().into_bytes();
             for row in rows.chunks(width) {
                 for (index, cell) in row.iter().enumerate() {
                     text.push(if index == 0 { b'(' } else { b',' });
-                    write_literal(cell, &mut text);
+                    match in_utc(cell).filter(|_| is_time(index)) {
+                        Some(time) => {
+                            text.extend(b"CONVERT_TZ(");
+                            write_literal(&time, &mut text);
+                            text.extend(b", '+00:00', @@time_zone)");
+                        }
+                        None => write_literal(cell, &mut text),
+                    }
                 }
                 text.extend(b"),");
             }

@@ -58,7 +58,7 @@ overwrites_count_twice: true,
         fence: "LIMIT 18446744073709551615".into(),
         mask_last4: Some("CASE WHEN CHAR_LENGTH({}) > 4 THEN CONCAT('***', RIGHT({}, 4)) ELSE '***' END".into()),
         mask_email: Some(
-            "CASE WHEN LOCATE('@', {}) > 0 THEN CONCAT('***', SUBSTRING({}, LOCATE('@', {}))) ELSE '***' END".into(),
+            "CONCAT('***', COALESCE(REGEXP_SUBSTR(CONVERT({} USING utf8mb4), '@[[:alnum:].-]*'), ''))".into(),
         ),
         system_relations: system_relations(),
         listings: [

@@ -85,7 +85,7 @@ pub fn dialect() -> Dialect {
         mask_last4: Some(
             "CASE WHEN length({}::text) > 4 THEN '***' || right({}::text, 4) ELSE '***' END".into(),
         ),
-        mask_email: Some("'***' || coalesce(substring({}::text FROM '@.*'), '')".into()),
+        mask_email: Some("'***' || coalesce(substring({}::text FROM '@[[:alnum:].-]*'), '')".into()),
         system_relations: system_relations(),
         listings: Listing::each("SHOW", None, None),
         ..Dialect::default()

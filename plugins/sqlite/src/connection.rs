@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
+use rusqlite::config::DbConfig;
 use rusqlite::{ErrorCode, limits::Limit, types::ValueRef};
 use sqldock_plugin_api::{
     Cancel, Cell, Connection, Error, ErrorKind, Info, Mode, Outcome, Result, Rows, Schema, Selection, Sink,
@@ -122,7 +123,7 @@ impl Connection for Session {
         let sql =
             format!("INSERT OR ABORT INTO {table} ({}) VALUES ({})", columns.join(", "), marks.join(", "));
         self.writing(|db| {
-            let mut insert = db.prepare_cached(&sql)?;
+            let mut insert = with_stored_strings(db, &sql, || db.prepare_cached(&sql))?;
             cells.chunks(columns.len().max(1)).try_for_each(|row| {
                 bind(&mut insert, row)?;
                 insert.raw_execute().map(drop)
@@ -131,12 +132,35 @@ impl Connection for Session {
     }
 }
 
+/// Older views and triggers write strings in double quotes, which a caller's own text may not.
+fn with_stored_strings<T>(
+    db: &rusqlite::Connection,
+    sql: &str,
+    prepare: impl Fn() -> rusqlite::Result<T>,
+) -> rusqlite::Result<T> {
+    let allow = |on| db.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, on);
+    // Switching it off makes a statement prepare itself anew, so that waits for the next one.
+    if db.db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML)? {
+        allow(false)?;
+    }
+    prepare().or_else(|error| {
+        let message = error.to_string();
+        let quoted = message
+            .split_once(" - should this be a string")
+            .and_then(|(head, _)| head.split_once("no such column: "));
+        match quoted {
+            Some((_, name)) if !sql.contains(name) => allow(true).and_then(|_| prepare()),
+            _ => Err(error),
+        }
+    })
+}
+
 fn execute(
     db: &rusqlite::Connection,
     statement: &Statement<'_>,
     sink: &mut dyn Sink,
 ) -> rusqlite::Result<Outcome> {
-    let mut prepared = db.prepare(statement.sql)?;
+    let mut prepared = with_stored_strings(db, statement.sql, || db.prepare(statement.sql))?;
     let reading = statement.options.mode == Mode::Read;
     // `PRAGMA journal_mode` counts as a write even when it only reports; it returns a row.
     if reading && !prepared.readonly() && prepared.column_count() == 0 {

@@ -59,7 +59,9 @@ pub fn dialect() -> Dialect {
         fence: "LIMIT -1 OFFSET 0".into(),
         mask_last4: Some("CASE WHEN length({}) > 4 THEN '***' || substr({}, -4) ELSE '***' END".into()),
         mask_email: Some(
-            "CASE WHEN instr({}, '@') > 0 THEN '***' || substr({}, instr({}, '@')) ELSE '***' END".into(),
+            "CASE WHEN instr({}, '@') > 0 AND substr({}, instr({}, '@') + 1) NOT GLOB '*[^A-Za-z0-9.-]*' \
+                THEN '***' || substr({}, instr({}, '@')) ELSE '***' END"
+                .into(),
         ),
         system_relations: vec![schema_table("sqlite_master")],
         listings: [

@@ -87,6 +87,8 @@ fn guard(db: &mut rusqlite::Connection, flags: &Arc<Flags>) -> rusqlite::Result<
     db.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
     db.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)?;
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
+    // Otherwise a misspelt name in double quotes is a string, and a condition on it holds for every row.
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
     // Reading the header is what shows that a file is no database.
     db.execute_batch("PRAGMA query_only = 1; PRAGMA foreign_keys = 1")?;
     db.query_row("PRAGMA schema_version", [], |_| Ok(()))?;
