@@ -59,6 +59,7 @@ use_scenario_servers() {
   once pgbouncer from_debian pgbouncer pgbouncer
   once openssh from_debian openssh openssh-server openssh-client
   once nss-wrapper from_debian nss-wrapper libnss-wrapper
+  once hypopg from_debian hypopg postgresql-15 postgresql-15-hypopg
 }
 
 use_node() {
