@@ -69,6 +69,7 @@ class Case:
     prepare: Callable[[int], Ask] | None = None
     ways: tuple[str, ...] = ("stdio",)
     grows: bool = True
+    pause_s: float = 0
 
 
 @dataclass(frozen=True)
@@ -275,6 +276,8 @@ def repeat(once: Callable[[], float]) -> Result:
 
 def time_calls(engine: str, home: Path, case: Case, way: str, size: int) -> Result:
     def checked(ask: Ask) -> tuple[str, float]:
+        if case.pause_s:
+            time.sleep(case.pause_s)
         failed, text, ms = session.call(ask)
         ask.check(failed, text)
         return text, ms
@@ -351,7 +354,10 @@ def results(engine: str, home: Path) -> Iterator[Result]:
         plain = Case("plain read", 1, "row", rows, url=lambda _: url, grows=False)
         with_parameters = replace(plain, name="parameters", ask=partial(parameters, engine))
         guarded = replace(plain, name="guarded table", ask=without_notes, env=HIDDEN)
-        for result in run(plain, with_parameters, guarded):
+        cases = [plain, with_parameters, guarded]
+        # A call that follows at once may wait for work that the last one left behind.
+        cases += [replace(case, name=f"{case.name}, after a pause", pause_s=0.1) for case in cases]
+        for result in run(*cases):
             if "p50_ms" in result:
                 result["round_trips"] = round(result["p50_ms"] / links.ROUND_TRIP_MS, 1)
             yield result | {"workload": f"delay_{links.ROUND_TRIP_MS}_ms"}
