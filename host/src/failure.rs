@@ -82,6 +82,21 @@ impl Failure {
         failure
     }
 
+    /// The same, for a statement whose first `chars` characters were not the caller's.
+    pub fn without_lead(mut self, chars: usize) -> Self {
+        for (_, place) in self.notes.iter_mut().filter(|(label, _)| *label == "At") {
+            if let Some((column, near)) =
+                place.strip_prefix("line 1, column ").and_then(|rest| rest.split_once(':'))
+            {
+                *place = format!(
+                    "line 1, column {}:{near}",
+                    column.parse::<usize>().unwrap_or(0).saturating_sub(chars).max(1)
+                );
+            }
+        }
+        self
+    }
+
     pub fn is_kind(&self, wanted: ErrorKind) -> bool {
         matches!(self.cause, Cause::Driver(kind, _) if kind == wanted)
     }

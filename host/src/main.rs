@@ -28,7 +28,9 @@ mod route;
 mod service;
 mod spelling;
 mod state;
+mod stderr;
 mod stdout;
+mod supervisor;
 mod tools;
 mod workers;
 

@@ -19,6 +19,7 @@ use crate::{
     call::{Call, Hold},
     failure::{Failure, Result},
     route::Route,
+    workers,
 };
 
 type DriverResult<T> = sqldock_plugin_api::Result<T>;
@@ -72,8 +73,15 @@ pub struct Slot {
 }
 
 impl Slot {
-    /// Also called for a connection that ignores its cancel, so that it takes up no place for ever.
-    pub fn free(&self) {
+    /// For a connection that ignores its cancel, so that it takes up no place for ever. Its idle neighbours are
+    /// probably as dead.
+    pub fn abandon(&self) {
+        let idle = std::mem::take(&mut self.pool.state.lock().idle);
+        workers::spawn_urgent(move || drop(idle));
+        self.free();
+    }
+
+    fn free(&self) {
         if !self.freed.swap(true, Ordering::Relaxed) {
             self.pool.state.lock().busy -= 1;
             self.pool.freed.notify_one();
@@ -162,6 +170,14 @@ impl Session<'_> {
     fn with<T>(&mut self, work: impl FnOnce(&mut dyn Connection) -> DriverResult<T>) -> DriverResult<T> {
         let result =
             self.open.as_mut().map_or_else(|| Err(Error::default()), |open| work(&mut *open.connection));
+        // The server may not know that its client has gone, and would run on.
+        if let Some(open) = &self.open
+            && !self.broken
+            && result.as_ref().is_err_and(|error| error.kind == ErrorKind::Connection && !error.not_run)
+        {
+            let canceller = open.canceller.clone();
+            workers::spawn_urgent(move || canceller.cancel());
+        }
         self.broken |= result
             .as_ref()
             .is_err_and(|error| matches!(error.kind, ErrorKind::Connection | ErrorKind::Internal));

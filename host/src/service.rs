@@ -8,16 +8,13 @@ use std::{
 
 use serde_json::{Map, Value};
 use sqldock_policy::Access;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until, timeout},
-};
+use tokio::{sync::watch, time::timeout};
 
 use crate::{
     activity,
     approvals::Approvals,
     audit::{Audit, Record},
-    call::{Call, Progress, Stop},
+    call::{Call, Progress},
     config::{Batches, Budget, Config, Format, HookConfig, Role, Setting, ToolSet},
     database::Database,
     failure::{Cause, Failure, Result},
@@ -25,13 +22,10 @@ use crate::{
     kept::Shelf,
     spelling::advice,
     state::Store,
+    supervisor::supervise,
     tools::{self, Saved, Tool},
     workers,
 };
-
-/// How long each attempt to cancel is given. The first may arrive just before its statement starts. After
-/// the last, the connection is abandoned and the caller gets an answer.
-const CANCEL_WAITS_MS: [u64; 4] = [30, 70, 200, 700];
 
 pub struct Service {
     /// The default one is first.
@@ -285,44 +279,4 @@ impl Service {
         let closing = workers::spawn(move || databases.iter().for_each(|database| database.close_idle(all)));
         let _ = timeout(Duration::from_millis(200), closing).await;
     }
-}
-
-/// Waits for a call's work, and stops it at its deadline or when it is cancelled.
-async fn supervise<T>(
-    call: &Call,
-    mut work: impl Future<Output = Option<Result<T>>> + Unpin,
-    cancelled: impl Future<Output = ()>,
-) -> Result<T> {
-    let ended = |result: Option<Result<T>>| {
-        result.unwrap_or_else(|| Err(Failure::host("the call failed inside sqldock")))
-    };
-    let overdue = async {
-        // Long work moves its deadline on as it makes progress.
-        while Instant::now() < call.deadline().into() {
-            sleep_until(call.deadline().into()).await;
-        }
-    };
-    let why = tokio::select! {
-        biased;
-        result = &mut work => return ended(result),
-        () = cancelled => Stop::Cancelled,
-        () = overdue => Stop::Timeout,
-    };
-    for wait in CANCEL_WAITS_MS {
-        let hold = call.stop(why);
-        if let Some(hold) = hold.clone() {
-            workers::spawn_urgent(move || hold.canceller.cancel());
-        }
-        match timeout(Duration::from_millis(wait), &mut work).await {
-            Ok(result) => return ended(result),
-            // It is still connecting, and will go no further.
-            Err(_) if hold.is_none() => break,
-            Err(_) => {}
-        }
-    }
-    if let Some(hold) = call.stop(why) {
-        tracing::warn!("a connection ignored its cancel, and was abandoned");
-        hold.slot.free();
-    }
-    Err(call.abandoned(why))
 }

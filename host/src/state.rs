@@ -2,7 +2,10 @@
 
 use std::{
     path::PathBuf,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use sqldock_plugin_api::{Cell, Mode, Row, Rows};
@@ -16,6 +19,8 @@ use crate::{
     failure::{Failure, Result},
     ops::{query, transaction::Transaction},
     pool::PoolLimits,
+    supervisor::supervise,
+    workers,
 };
 
 /// Each entry takes the tables from one version to the next. A released entry never changes.
@@ -81,7 +86,15 @@ impl Store {
     }
 
     fn with_tables<T>(&self, work: impl FnOnce(&Database, &Call) -> Result<T>) -> Result<T> {
-        let call = Call::new(self.budget, Record::default());
+        let call = Arc::new(Call::new(self.budget, Record::default()));
+        // The caller's own time limit does not reach the store's connection.
+        let ((_working, ended), watched) = (tokio::sync::oneshot::channel::<()>(), call.clone());
+        workers::in_background(async move {
+            drop(
+                supervise(&watched, Box::pin(async { ended.await.ok().map(Ok) }), std::future::pending())
+                    .await,
+            );
+        });
         let attempt = || {
             let database = self
                 .database

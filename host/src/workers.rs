@@ -76,6 +76,11 @@ pub fn spawn<T: Send + 'static>(
     Box::pin(async { result.await.ok() })
 }
 
+/// Has the runtime run a task, from any thread. A terminal command that needs no runtime goes without.
+pub fn in_background(task: impl Future<Output = ()> + Send + 'static) {
+    RUNTIME.get().map(|runtime| runtime.spawn(task));
+}
+
 /// Runs work that must not wait behind blocked calls, such as cancelling one of them.
 pub fn spawn_urgent(work: impl FnOnce() + Send + 'static) {
     if let Err(error) = std::thread::Builder::new().spawn(work) {

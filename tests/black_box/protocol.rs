@@ -88,7 +88,7 @@ fn wrong_arguments_are_named() {
 #[test]
 fn schemas_are_of_the_plainest_kind() {
     let tools = Client::start(&mut shop()).tools();
-    assert_eq!(tools.len(), 10);
+    assert_eq!(tools.len(), 11);
     for tool in tools {
         assert_eq!(tool["annotations"]["readOnlyHint"], true);
         assert_lacks!(tool["inputSchema"], "anyOf", "oneOf", "$ref", "default\"", "connection");

@@ -310,7 +310,7 @@ fn a_key_lookup_still_uses_its_index(engine: Engine) {
         "USING INTEGER PRIMARY KEY",
         "using people_pkey",
         "Rows fetched before execution",
-        "\tconst\tPRIMARY",
+        "type=const possible_keys=PRIMARY",
     ];
     assert!(signs.iter().any(|sign| plan.contains(sign)), "{plan}");
 }

@@ -102,7 +102,7 @@ def test_a_message_full_of_tiny_values_is_refused(serve, item):
 
 def test_a_message_that_nests_without_end_is_refused(serve):
     with serve() as server:
-        reply = send_line(server, call_line(b'{"params":%s}' % (b"[" * MIB + b"]" * MIB)))
+        reply = send_line(server, call_line(b'{"params":%s}' % (b"[" * 100_000 + b"]" * 100_000)))
         assert_has(reply["error"]["message"], "recursion limit")
 
 

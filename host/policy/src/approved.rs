@@ -22,7 +22,7 @@ pub struct Approved<'s> {
     /// Each run of the caller's text that was replaced, and where its replacement is.
     shifts: Vec<(Range<usize>, Range<usize>)>,
     row_filter: Option<RowFilter>,
-    /// Where the query or change that it runs starts, if it runs one.
+    /// Where the read that it runs starts, if that could cost any amount.
     runs_from: Option<usize>,
 }
 
@@ -60,6 +60,7 @@ impl<'s> Approved<'s> {
         }
         let measures = |start| (0..start).any(|at| tokens.loose(at).starts_with("analy"));
         let runs_from = match judged.form {
+            _ if judged.is_bounded || judged.needs > Access::ReadOnly => None,
             Form::Data => Some(0),
             Form::Plan(start) if measures(start) => {
                 Some(tokens.span(start..tokens.len()).start - whole.start)

@@ -165,7 +165,7 @@ impl Audit {
             return file.lock().append(&bytes, durable);
         }
         bytes.push(b'\n');
-        io::stderr().write_all(&bytes)
+        crate::stderr::Stderr.write_all(&bytes)
     }
 }
 

@@ -341,8 +341,11 @@ fn start_logging(environment: &Environment) -> Result<()> {
     ];
     let level =
         Setting::new("", environment.get("SQLDOCK_LOG").unwrap_or("warn"), "SQLDOCK_LOG").choice(&levels)?;
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).without_time();
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(|| crate::stderr::Stderr)
+        .log_internal_errors(false)
+        .with_target(false)
+        .without_time();
     tracing_subscriber::registry().with(lines).with(Targets::new().with_target("sqldock", level)).init();
     Ok(())
 }

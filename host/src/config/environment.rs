@@ -53,11 +53,13 @@ impl Environment {
             for after in value.split('$').skip(1) {
                 let braced = after.strip_prefix('{').and_then(|rest| rest.split('}').next());
                 let name = braced.or(after.split(|c: char| !c.is_alphanumeric()).next()).unwrap_or_default();
-                if std::env::var_os(name).is_none() && !defined.contains(&name) {
+                // The library ends a bare name at `_`.
+                let is_cut = braced.is_none() && after[name.len()..].starts_with('_');
+                if is_cut || (std::env::var_os(name).is_none() && !defined.contains(&name)) {
                     // What follows a bare `$` may be part of a password.
                     let what = braced.unwrap_or("the variable after `$`");
                     return Err(format!(
-                        "{}, line {}: {what} is not set; put a value with a plain `$` in single quotes",
+                        "{}, line {}: {what} is not set; write a variable as ${{NAME}}, and put a value with a plain `$` in single quotes",
                         path.display(),
                         index + 1
                     ));

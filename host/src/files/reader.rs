@@ -25,6 +25,7 @@ const HEADER_BYTES: u64 = 256 << 10;
 const CHUNK_BYTES: usize = 512 << 10;
 const CHUNK_CELLS: usize = 50_000;
 const MAX_ROW_BYTES: u64 = 64 << 20;
+const MAX_ROW_DELIMITERS: usize = 8_000_000;
 /// Read after the file's own end. A quote that was never closed swallows it, which the parser would not report.
 const END: &[u8] = b"\n\0end of file\0\n";
 
@@ -80,9 +81,29 @@ impl Source<'_> {
     }
 }
 
+/// Ends the text inside a row of millions of cells, for each of which the parser would keep eight bytes.
+struct Bounded {
+    text: Text,
+    delimiter: u8,
+    delimiters: usize,
+}
+
+impl Read for Bounded {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let count = self.text.read(buffer)?;
+        if MAX_ROW_BYTES - self.text.limit() > CHUNK_BYTES as u64 {
+            self.delimiters += buffer[..count].iter().filter(|byte| **byte == self.delimiter).count();
+        }
+        if self.delimiters > MAX_ROW_DELIMITERS {
+            self.text.set_limit(0);
+        }
+        Ok(count)
+    }
+}
+
 /// A file's records after its header, without the empty ones.
 struct Records {
-    reader: Reader<Text>,
+    reader: Reader<Bounded>,
     record: ByteRecord,
     ended: bool,
     crlf: bool,
@@ -91,7 +112,11 @@ struct Records {
 impl Records {
     fn open(source: &Source<'_>, header: &Header) -> Result<Self> {
         let mut records = Self {
-            reader: csv_reader(header.delimiter).from_reader(source.text()?),
+            reader: csv_reader(header.delimiter).from_reader(Bounded {
+                text: source.text()?,
+                delimiter: header.delimiter,
+                delimiters: 0,
+            }),
             record: ByteRecord::new(),
             ended: false,
             crlf: false,
@@ -114,16 +139,17 @@ impl Records {
 
     fn advance(&mut self) -> Result<bool> {
         while !self.ended {
-            self.reader.get_mut().set_limit(MAX_ROW_BYTES);
+            self.reader.get_mut().text.set_limit(MAX_ROW_BYTES);
+            self.reader.get_mut().delimiters = 0;
             self.reader.read_byte_record(&mut self.record).map_err(unreadable)?;
             self.ended = self.record.as_slice() == END.trim_ascii();
             if self.record.as_slice().ends_with(END)
-                || self.reader.get_ref().limit() == 0
+                || self.reader.get_ref().text.limit() == 0
                 || self.reader.is_done() && !self.ended
             {
                 self.ended = true;
                 return Err(Failure::arguments(format!(
-                    "line {}: a quote is never closed, or the row is longer than 64 MiB",
+                    "line {}: a quote is never closed, or the row is longer than 64 MiB or has millions of cells",
                     self.line()
                 )));
             }

@@ -93,6 +93,9 @@ pub async fn mcp(
         })?
         .map_err(|_| too_large())?;
 
+    if mcp::has_too_many_values(&body) {
+        return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", mcp::TOO_MANY_VALUES));
+    }
     callers::widen(&mut place, &visit.site, body.len())?;
     let service = if caller.may_write { &seat.full } else { &seat.read_only };
     let withheld = |name: String| {

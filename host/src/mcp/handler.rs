@@ -204,7 +204,11 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListPromptsResult, ErrorData> {
-        Ok(ListPromptsResult::with_all_items(prompts::list()))
+        Ok(ListPromptsResult::with_all_items(if resources::are_offered(&self.service) {
+            prompts::list()
+        } else {
+            Vec::new()
+        }))
     }
 
     async fn get_prompt(

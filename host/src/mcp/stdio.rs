@@ -111,6 +111,10 @@ impl Lines {
     }
 
     fn parse(&self, line: &[u8]) -> Option<ClientJsonRpcMessage> {
+        if super::has_too_many_values(line) {
+            self.reject(leading_id(line), ErrorData::invalid_request(super::TOO_MANY_VALUES, None));
+            return None;
+        }
         // The general parser tries each kind of request in turn, and nearly all are tool calls.
         if let Ok(call) = serde_json::from_slice::<JsonRpcRequest<CallToolRequest>>(line) {
             return Some(JsonRpcMessage::request(call.request.into(), call.id));

@@ -1,9 +1,9 @@
 //! Tells a caller what a name that does not exist may have been meant to be. It knows only visible names.
 
-use sqldock_plugin_api::{Detail, Table, TableQuery};
+use sqldock_plugin_api::{Capability, Detail, Table, TableQuery};
 use sqldock_policy::{Access, Judged};
 
-use super::catalog::{listed, nearest_tables, scope};
+use super::catalog::{listed, nearest_tables, scope, spelled};
 use crate::{
     call::Call,
     database::{Database, Link},
@@ -53,7 +53,7 @@ fn advise(
     }
     let mut query = TableQuery { schema: scope(database, None)?, ..TableQuery::default() };
     if let Some(table) = culprit(message, &missing) {
-        return Ok(nearest_tables(table, &listed(link, &query)?).into_iter().collect());
+        return Ok(nearest_tables(database, table, &listed(link, &query)?).into_iter().collect());
     }
     let names = judged.names();
     let Some(column) = culprit(message, &names) else { return Ok(Vec::new()) };
@@ -62,13 +62,17 @@ fn advise(
             .iter()
             .flat_map(|table| table.columns.iter().map(move |column| (&table.name, &column.name)));
         let named = columns.filter(|(_, column)| column.eq_ignore_ascii_case(name));
-        named.take(5).map(|(table, column)| format!("{table}.{column}")).collect()
+        named
+            .take(5)
+            .map(|(table, column)| spelled(&database.policy.dialect, &[&table.schema, &table.name, column]))
+            .collect()
     };
     let known = tables.iter().flat_map(|table| &table.columns).map(|column| column.name.as_str());
     let near: Vec<_> = nearest(column, known, 4).iter().flat_map(|name| places(&tables, name)).collect();
     let mut advice =
         Vec::from_iter((!near.is_empty()).then(|| format!("the nearest columns are {}", near.join(", "))));
-    if places(&tables, column).is_empty() {
+    // A warehouse gives columns one table at a time.
+    if places(&tables, column).is_empty() && !database.has(Capability::Estimates) {
         (query.column_like, query.detail) =
             (Some(column.to_lowercase().replace('\\', "\\\\")), Detail::Columns);
         let elsewhere = places(&listed(link, &query)?, column);

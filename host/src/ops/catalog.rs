@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use sqldock_plugin_api::{Detail, ErrorKind, Finding, Info, Name, Schema, Table, TableQuery};
+use sqldock_plugin_api::{
+    Detail, Dialect, ErrorKind, Finding, Folding, Info, Name, Schema, Table, TableQuery,
+};
 use sqldock_policy::{Redacted, Rule};
 
 use crate::{
@@ -90,18 +92,37 @@ pub fn find(
         return Ok(link.guard().describe(std::slice::from_ref(&only.name), detail)?);
     }
     let mut failure = failure;
-    if let Some(near) = nearest_tables(readings.last().map_or(name, |name| &name.name), &all) {
+    if let Some(near) = nearest_tables(database, readings.last().map_or(name, |name| &name.name), &all) {
         failure.notes.retain(|(label, _)| *label != "Hint");
         failure = failure.hint(near);
     }
     Err(failure)
 }
 
+/// A name as it can be pasted into SQL, with no more quotes than that takes.
+pub(super) fn spelled(dialect: &Dialect, parts: &[&str]) -> String {
+    let is_plain = |c: char| {
+        c == '_'
+            || c.is_ascii_digit()
+            || c.is_ascii_lowercase()
+            || (c.is_ascii_uppercase() && dialect.folding != Folding::Lower)
+    };
+    let part =
+        |part: &&str| match part.chars().all(is_plain) && !part.starts_with(|c: char| c.is_ascii_digit()) {
+            true => part.to_string(),
+            false => dialect.quote(part),
+        };
+    parts.iter().map(part).collect::<Vec<_>>().join(".")
+}
+
 /// The tables whose names are nearest to `name`, in words, if any are near.
-pub(super) fn nearest_tables(name: &str, all: &[Table]) -> Option<String> {
+pub(super) fn nearest_tables(database: &Database, name: &str, all: &[Table]) -> Option<String> {
     let near = nearest(name, all.iter().map(|table| table.name.name.as_str()), 5);
     let tables = near.iter().flat_map(|near| all.iter().filter(move |table| table.name.name == *near));
-    let near: Vec<_> = tables.take(5).map(|table| table.name.to_string()).collect();
+    let near: Vec<_> = tables
+        .take(5)
+        .map(|table| spelled(&database.policy.dialect, &[&table.name.schema, &table.name.name]))
+        .collect();
     (!near.is_empty()).then(|| format!("the nearest tables are {}", near.join(", ")))
 }
 
@@ -112,6 +133,7 @@ pub fn health(call: &Call, database: &Database) -> Result<Vec<Finding>> {
         if database.policy.rules.is_empty() {
             return Ok(findings);
         }
+        let checks: BTreeSet<_> = findings.iter().map(|finding| finding.check.clone()).collect();
         findings.retain_mut(|finding| {
             finding.statement = None;
             // An index is often named after its columns.
@@ -120,6 +142,11 @@ pub fn health(call: &Call, database: &Database) -> Result<Vec<Finding>> {
                 link.guard().describe(std::slice::from_ref(table), Detail::Columns).is_ok_and(is_open)
             })
         });
+        for check in checks {
+            if findings.iter().all(|finding| finding.check != check) {
+                findings.push(Finding { check, text: "nothing to show".into(), ..Finding::default() });
+            }
+        }
         Ok(findings)
     })
 }

@@ -86,5 +86,10 @@ pub fn cost(plan: &Rows) -> f64 {
             |join: &[Row]| join.iter().map(|row| row.str(rows).parse().unwrap_or(1.0_f64).max(1.0)).product();
         return joins.map(read).fold(0.0, f64::max);
     }
-    steps(plan).iter().find_map(|step| figure(&step[step.rfind("(cost=")?..], "(cost=")).unwrap_or(0.0)
+    // MySQL prints a subquery as a tree of its own, and leaves it out of the outer cost.
+    let own = |step: &String| figure(&step[step.rfind("(cost=")?..], "(cost=");
+    steps(plan)
+        .chunk_by(|_, next| !next.contains("-> Select #"))
+        .filter_map(|tree| tree.iter().find_map(own))
+        .fold(0.0, f64::max)
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use sqldock_plugin_api::{Constraint, Detail, Name, Table};
 
+use super::catalog::spelled;
 use crate::database::Link;
 
 /// How many other tables are looked at for a way between the wanted ones.
@@ -60,35 +61,40 @@ fn connect<'k>(wanted: &[&'k Name], keys: &'k BTreeSet<Key>) -> (BTreeSet<&'k Na
     (joined, all)
 }
 
-/// Each join's condition. The guard has left out the keys that touch anything hidden.
-pub fn between(link: &mut Link<'_>, tables: &[&Table]) -> Vec<String> {
+/// Each join's condition, and whether they connect all. The guard has left out the keys that touch anything hidden.
+pub fn between(link: &mut Link<'_>, tables: &[&Table]) -> (Vec<String>, bool) {
     let wanted: Vec<_> = tables.iter().map(|table| &table.name).collect();
     let mut keys: BTreeSet<_> = tables.iter().flat_map(|table| keys_of(table)).collect();
     let mut seen: BTreeSet<_> = wanted.iter().copied().cloned().collect();
     while seen.len() < wanted.len() + MAX_LOOKUPS && !connect(&wanted, &keys).1 {
-        let ends: BTreeSet<_> = keys.iter().flat_map(|key| [key.from.clone(), key.to.clone()]).collect();
-        let unseen: Vec<_> =
-            ends.difference(&seen).take(wanted.len() + MAX_LOOKUPS - seen.len()).cloned().collect();
-        if unseen.is_empty() {
-            break;
+        // A hub's many neighbours would use up the look-ups, so the table with the fewest goes first.
+        let unseen_beside = |table: &Name| {
+            Vec::from_iter(
+                keys.iter().filter_map(|key| key.other_end(table)).filter(|name| !seen.contains(*name)),
+            )
+        };
+        let fewest = seen.iter().map(unseen_beside).filter(|names| !names.is_empty()).min_by_key(Vec::len);
+        let Some(name) = fewest.map(|names| names[0].clone()) else { break };
+        if let Ok(found) = link.guard().describe(std::slice::from_ref(&name), Detail::Full) {
+            keys.extend(keys_of(&found.table));
         }
-        for name in unseen {
-            if let Ok(found) = link.guard().describe(std::slice::from_ref(&name), Detail::Full) {
-                keys.extend(keys_of(&found.table));
-            }
-            seen.insert(name);
-        }
+        seen.insert(name);
     }
-    let (joined, _) = connect(&wanted, &keys);
+    let (joined, all) = connect(&wanted, &keys);
+    let spell =
+        |table: &Name, column: &str| spelled(&link.policy.dialect, &[&table.schema, &table.name, column]);
     let condition = |Key { from, to, columns }: &Key| {
         columns
             .iter()
-            .map(|(own, other)| format!("{from}.{own} = {to}.{other}"))
+            .map(|(own, other)| format!("{} = {}", spell(from, own), spell(to, other)))
             .collect::<Vec<_>>()
             .join(" AND ")
     };
-    keys.iter()
-        .filter(|key| key.from != key.to && joined.contains(&key.from) && joined.contains(&key.to))
-        .map(condition)
-        .collect()
+    (
+        keys.iter()
+            .filter(|key| key.from != key.to && joined.contains(&key.from) && joined.contains(&key.to))
+            .map(condition)
+            .collect(),
+        all,
+    )
 }

@@ -32,6 +32,12 @@ pub struct Values {
     counts: HashMap<Vec<u8>, usize>,
 }
 
+fn shortened(json: &str) -> String {
+    json.char_indices()
+        .nth(MAX_VALUE_CHARS)
+        .map_or_else(|| json.to_owned(), |(at, _)| format!("{}…", &json[..at]))
+}
+
 impl Values {
     pub fn distinct(&self) -> usize {
         self.counts.len()
@@ -46,7 +52,7 @@ impl Values {
             by_value.then_with(|| a.trim_end_matches('"').cmp(b.trim_end_matches('"')))
         };
         [values().min_by(|a, b| order(a, b)), values().max_by(|a, b| order(a, b))]
-            .map(|json| json.map(Into::into))
+            .map(|json| json.map(|json| shortened(&json)))
     }
 
     /// The values that recur most, each with its count.
@@ -57,7 +63,7 @@ impl Values {
         common.truncate(if few { MAX_LISTED } else { MAX_COMMON });
         let common: Vec<_> = common
             .iter()
-            .map(|(json, count)| format!("{} ({count})", String::from_utf8_lossy(json)))
+            .map(|(json, count)| format!("{} ({count})", shortened(&String::from_utf8_lossy(json))))
             .collect();
         (!common.is_empty()).then(|| common.join(", "))
     }
@@ -79,7 +85,7 @@ impl Sink for Profile {
                 self.bytes += bytes.len();
             }
             let mut json = Vec::new();
-            write_json_cell(&mut json, cell, MAX_VALUE_CHARS);
+            write_json_cell(&mut json, cell, usize::MAX);
             *values.counts.entry(json).or_default() += 1;
         }
         self.rows += 1;

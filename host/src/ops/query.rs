@@ -109,9 +109,7 @@ pub fn run(
         })?,
         false => None,
     };
-    if options.mode == Mode::Read {
-        check_cost(link, approved, params, options)?;
-    }
+    check_cost(link, approved, params, options)?;
     // Rows that are filtered out would count towards the engine's limit.
     options.row_limit.take_if(|_| approved.row_filter().is_some());
     let outcome = link.session.run(approved, params, options, &mut Screened { approved, sink });

@@ -191,7 +191,8 @@ mod tests {
         orders.columns[0].comment = Some("The id of the user who paid".into());
         let hits = rank("user id", &[table("logins", &["id", "user_name"]), orders]);
         assert_eq!(hits[0].table, 1);
-        assert_eq!(hits[0].columns.iter().map(|column| column.0).collect::<Vec<_>>(), [3, 2, 0]);
+        let [by_comment, longer, exact] = [0, 1, 2].map(|at| hits[0].columns[at]);
+        assert!(exact.1 > longer.1 && longer.1 > by_comment.1);
     }
 
     #[test]

@@ -38,7 +38,7 @@ fn describe(context: &Context<'_>) -> Result<String> {
         return Err(Failure::arguments(format!("give `table`, or from 1 to {most} `tables` (max_rows)")));
     }
     let database = context.cleared_database("schema", &names)?;
-    let (found, joins) = database.read(context.call, |link| {
+    let (found, (joins, all_join)) = database.read(context.call, |link| {
         let find = |name: &&str| catalog::find(link, database, name, arguments.text("schema"), Detail::Full);
         let found = names.iter().map(find).collect::<Result<Vec<_>>>()?;
         let joins = joins::between(link, &found.iter().map(|found| &found.table).collect::<Vec<_>>());
@@ -61,6 +61,9 @@ fn describe(context: &Context<'_>) -> Result<String> {
     style.budget.max_rows = usize::MAX;
     let mut page = Page::new(style, Some("facts"));
     page.columns(&["item", "name", "type", "detail"]);
+    if !all_join {
+        page.note("no foreign keys were found that connect them all");
+    }
     let joins = joins.into_iter().map(|condition| ["join".into(), String::new(), String::new(), condition]);
     let _ = found.iter().flat_map(facts).chain(joins).all(|fact| page.row(&fact.each_ref().map(Cell::text)));
     context.reply(page, &[], "describe fewer tables, or use columns_search")

@@ -77,7 +77,7 @@ fn explain(context: &Context<'_>) -> Result<String> {
         .iter()
         .filter(|prefix| !prefix.is_empty())
     {
-        planned = plan_with(prefix);
+        planned = plan_with(prefix).map_err(|failure| failure.without_lead(prefix.len() + 1));
         if !planned.as_ref().is_err_and(|failure| failure.is_kind(ErrorKind::Syntax)) {
             break;
         }
@@ -94,7 +94,9 @@ fn explain(context: &Context<'_>) -> Result<String> {
             .first()
             .filter(|row| row.0.len() == 1)
             .and_then(|row| serde_json::from_str(row.str(0)).ok());
-        let plan = document.unwrap_or_else(|| plan.rows.iter().map(fields).collect::<Value>());
+        let mut plan = document.unwrap_or_else(|| plan.rows.iter().map(fields).collect::<Value>());
+        // MySQL repeats the statement here, with the values that it read while it planned.
+        plan.as_object_mut().map(|fields| fields.remove("query"));
         let mut document =
             json!({"connection": database.name, "statement_class": statement.needs.class(), "plan": plan});
         measured.into_iter().for_each(|measured| document["measured"] = measured.into());

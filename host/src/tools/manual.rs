@@ -37,6 +37,9 @@ pub fn instructions(service: &Service) -> String {
     if service.format == Format::Tsv {
         text += " Results are TSV: a header, rows, then a summary; \\N is NULL.";
     }
+    if !service.tool_prefix.is_empty() {
+        text += &format!(" Where a reply names a tool, put {} before it.", service.tool_prefix);
+    }
     text += if service.databases.len() > 1 { "\nConnections, the default first:" } else { "\nConnection:" };
     for database in &service.databases {
         let description =
@@ -47,7 +50,7 @@ pub fn instructions(service: &Service) -> String {
                 "{} ({}, {}){description}",
                 database.name,
                 database.engine,
-                database.policy.access.name()
+                if database.saved_only { "saved queries only" } else { database.policy.access.name() }
             ),
             300,
         );

@@ -327,6 +327,9 @@ pub fn offered(
 ) -> std::result::Result<Vec<&'static Tool>, String> {
     let usable = |tool: &&Tool| tool.is_usable(service);
     match service.tool_set {
+        ToolSet::EasyMysql | ToolSet::SqliteFiles if !service.saved.is_empty() => {
+            return Err("saved queries need the native tools".into());
+        }
         ToolSet::EasyMysql => return Ok(easy_mysql::TOOLS.iter().filter(usable).collect()),
         ToolSet::SqliteFiles => return Ok(sqlite_files::TOOLS.iter().collect()),
         ToolSet::Native => {}
@@ -376,7 +379,10 @@ pub fn find(name: &str, offered: &[&'static Tool]) -> Result<&'static Tool> {
         let hint = advice(name, offered.iter().map(|tool| tool.name));
         match built_in(name) {
             Some(_) => Failure::refused("tools", format!("`{name}` is not offered with these settings"))
-                .hint("manual says what is"),
+                .hint(format!(
+                    "use one of: {}",
+                    offered.iter().map(|tool| tool.name).collect::<Vec<_>>().join(", ")
+                )),
             None => Failure::arguments(format!("there is no tool `{name}`")).hint(hint),
         }
     })

@@ -76,17 +76,18 @@ fn sample(context: &Context<'_>) -> Result<String> {
         columns: table.columns.iter().map(|column| column.name.clone()).collect(),
     };
     let sql = format!("{sql} LIMIT {limit}");
+    let mut judged = cleared(context, database, &sql, &[])?;
+    judged.is_bounded = table.kind == TableKind::Table;
     if !profiles {
-        return read(
+        return fetch(
             context,
             database,
-            &sql,
+            &judged,
             &[],
             context.style(Some(database), usize::MAX),
             direct.then_some((&selection, limit)),
         );
     }
-    let judged = cleared(context, database, &sql, &[])?;
     let (profile, _) = match direct {
         true => query::sample(call, database, &judged, &selection, limit, Profile::default)?,
         false => {

@@ -11,6 +11,7 @@ use crate::{
     config::{Param, ParamType, SavedQuery},
     database::Database,
     failure::{Failure, Result},
+    render::counted,
     service::Service,
     spelling::advice,
 };
@@ -42,11 +43,18 @@ impl Saved {
             .ok_or_else(|| error(format!("there is no connection `{name}`; {}", advice(name, names))))?;
         let needs = match database.pool() {
             Ok(_) => {
-                database
+                let judged = database
                     .policy
                     .judge(&query.sql, Access::Admin)
-                    .map_err(|refusal| error(refusal.message))?
-                    .needs
+                    .map_err(|refusal| error(refusal.message))?;
+                if let Some(count) = judged.placeholders().filter(|count| *count != query.params.len()) {
+                    return Err(error(format!(
+                        "`sql` takes {}, and `params` lists {}",
+                        counted(count, "value"),
+                        query.params.len()
+                    )));
+                }
+                judged.needs
             }
             // Without its driver it cannot be read, and a call says so.
             Err(_) => Access::ReadOnly,

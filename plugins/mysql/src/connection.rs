@@ -6,8 +6,9 @@
 
 use std::{
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, Waker},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use mysql_async::{Conn, Opts, QueryResult, TextProtocol, prelude::Queryable};
@@ -15,7 +16,7 @@ use sqldock_plugin_api::{
     Cancel, Cell, Connection, Error, ErrorKind, Finding, Info, Level, Mode, Outcome, Result, Routine, Rows,
     RunOptions, Schema, Selection, Sink, Statement, Table, TableQuery, Target, log,
 };
-use tokio::runtime::Runtime;
+use tokio::{runtime::Runtime, sync::SetOnce};
 
 use crate::{
     catalog,
@@ -53,17 +54,27 @@ enum Left {
 /// The server takes longer for each row of a longer INSERT.
 const CELLS_PER_INSERT: usize = 2_000;
 
+/// What another connection needs to stop this one's statement.
+#[derive(Clone)]
+struct Address {
+    opts: Opts,
+    id: u32,
+    opened: Instant,
+}
+
 pub struct Session {
     // Declared first, so that the socket closes before its runtime goes.
     state: State,
     runtime: Runtime,
-    opts: Opts,
-    id: u32,
+    cancelled: Arc<SetOnce<()>>,
+    address: Address,
     pub mariadb: bool,
     /// Whether the server takes table names in any case.
     pub folds_tables: bool,
     sql_mode: String,
     in_transaction: bool,
+    /// Whether the server has been told to end this transaction if it stalls.
+    idling_limited: bool,
     /// The driver's own statements that are prepared on it, until the next reset.
     pub prepared: bool,
 }
@@ -78,8 +89,9 @@ impl Session {
             facts.map_err(engine_error)?.unwrap_or_default();
         let modes: Vec<_> = modes.split(',').filter(|mode| !LEXICAL_MODES.contains(mode)).collect();
         Ok(Self {
-            opts: conn.opts().clone(),
-            id: conn.id(),
+            address: Address { opts: conn.opts().clone(), id: conn.id(), opened: Instant::now() },
+            cancelled: Arc::default(),
+            idling_limited: false,
             state: State::Ready(conn),
             runtime,
             mariadb: version.contains("MariaDB"),
@@ -91,7 +103,7 @@ impl Session {
     }
 
     pub fn database(&self) -> &str {
-        self.opts.db_name().unwrap_or_default()
+        self.address.opts.db_name().unwrap_or_default()
     }
 
     /// The statement that goes before each other one. If it fails, the server skips what follows.
@@ -120,7 +132,7 @@ impl Session {
     /// Lends the connection to `work`, which also says what state it leaves it in.
     fn drive<T>(&mut self, work: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<(T, Left)>) -> Result<T> {
         let state = std::mem::replace(&mut self.state, State::Lost);
-        let done = self.runtime.block_on(async {
+        let working = async {
             let mut conn = match state {
                 State::Ready(conn) => conn,
                 State::Resetting(reset) => reset.await?,
@@ -128,7 +140,14 @@ impl Session {
             };
             let result = work(&mut conn).await.map_err(engine_error);
             Some((conn, result))
-        });
+        };
+        let done = self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                done = working => Ok(done),
+                error = given_up(&self.cancelled) => Err(error),
+            }
+        })?;
         let Some((conn, result)) = done else {
             let mut error = Error::new(ErrorKind::Connection, "the server closed the connection");
             error.not_run = true;
@@ -182,7 +201,7 @@ impl Session {
     }
 
     fn execute(&mut self, text: Vec<u8>, options: RunOptions, sink: &mut dyn Sink) -> Result<Outcome> {
-        let (opts, id) = (self.opts.clone(), self.id);
+        let address = self.address.clone();
         self.drive(async |conn| {
             let mut results = conn.query_iter(text).await?;
             let mut outcome = Outcome::default();
@@ -197,7 +216,7 @@ impl Session {
                     Ok(Ok(()))
                 );
                 if !ended {
-                    kill(opts, id).await;
+                    kill(address).await;
                 }
                 return Ok((outcome, if ended { Left::Used } else { Left::Unusable }));
             };
@@ -257,9 +276,15 @@ async fn deliver(
     Ok(Some(rows))
 }
 
-async fn kill(opts: Opts, id: u32) {
+async fn kill(Address { opts, id, opened }: Address) {
     let killed = async {
-        let mut conn = sign_in(opts, false).await?;
+        let (mut conn, age) = (sign_in(opts, false).await?, opened.elapsed().as_secs());
+        // After a restart the number is someone else's.
+        let uptime: Option<(String, u64)> =
+            conn.query_first("SHOW GLOBAL STATUS LIKE 'Uptime'").await.unwrap_or_default();
+        if uptime.is_some_and(|(_, seconds)| seconds + 1 < age) {
+            return conn.disconnect().await.map_err(engine_error);
+        }
         // It fails if the connection has gone already.
         let _ = conn.query_drop(format!("KILL QUERY {id}")).await;
         conn.disconnect().await.map_err(engine_error)
@@ -280,8 +305,9 @@ fn write_prepared(statement: &Statement<'_>, text: &mut Vec<u8>) {
     text.extend(b"SET @sqldock = ");
     write_literal(&Cell::text(statement.sql), text);
     let variables: Vec<_> = (0..statement.params.len()).map(|index| format!("@sqldock{index}")).collect();
-    for (variable, param) in variables.iter().zip(statement.params) {
-        text.extend(format!(", {variable} = ").bytes());
+    for (index, (variable, param)) in variables.iter().zip(statement.params).enumerate() {
+        // One long SET overruns the server's stack.
+        text.extend(format!("{} {variable} = ", if index % 500 == 499 { "; SET" } else { "," }).bytes());
         write_literal(param, text);
     }
     text.extend(b"; PREPARE sqldock FROM @sqldock; EXECUTE sqldock");
@@ -290,10 +316,24 @@ fn write_prepared(statement: &Statement<'_>, text: &mut Vec<u8>) {
     }
 }
 
+/// Completes when a cancelled session has had time to answer. One that stalls must not keep its thread for ever.
+async fn given_up(cancelled: &SetOnce<()>) -> Error {
+    cancelled.wait().await;
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    Error::new(ErrorKind::Connection, "the server stopped answering")
+}
+
 impl Connection for Session {
     fn run(&mut self, statement: &Statement<'_>, sink: &mut dyn Sink) -> Result<Outcome> {
         let options = statement.options;
-        let preamble = if self.in_transaction { Vec::new() } else { self.preamble(options) };
+        let preamble = match options.timeout_ms {
+            _ if !self.in_transaction => self.preamble(options),
+            // If the network stalls, the server would otherwise keep the transaction's locks for hours.
+            Some(limit) if !std::mem::replace(&mut self.idling_limited, true) => {
+                format!("SET SESSION wait_timeout = {};", limit.div_ceil(1_000)).into()
+            }
+            _ => Vec::new(),
+        };
         let direct = |mut text: Vec<u8>| {
             text.extend(statement.sql.bytes());
             text
@@ -320,10 +360,13 @@ impl Connection for Session {
     }
 
     fn canceller(&self) -> Box<dyn Cancel> {
-        let (opts, id) = (self.opts.clone(), self.id);
-        Box::new(move || match runtime() {
-            Ok(runtime) => runtime.block_on(kill(opts.clone(), id)),
-            Err(error) => log(Level::Warn, &format!("could not cancel a statement: {error}")),
+        let (address, cancelled) = (self.address.clone(), self.cancelled.clone());
+        Box::new(move || {
+            let _ = cancelled.set(());
+            match runtime() {
+                Ok(runtime) => runtime.block_on(kill(address.clone())),
+                Err(error) => log(Level::Warn, &format!("could not cancel a statement: {error}")),
+            }
         })
     }
 
@@ -355,7 +398,7 @@ impl Connection for Session {
         let mut text = self.preamble(RunOptions { mode: Mode::Write, ..RunOptions::default() });
         // With autocommit off, what follows a deadlock's rollback does not commit by itself.
         text.extend(b"SET autocommit = 0; START TRANSACTION");
-        self.in_transaction = true;
+        (self.in_transaction, self.idling_limited) = (true, false);
         self.command(text).map(drop)
     }
 

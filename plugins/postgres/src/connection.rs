@@ -12,7 +12,7 @@ use sqldock_plugin_api::{
     Cancel, Cell, Connection, Error, ErrorKind, Finding, Info, Level, Mode, Outcome, Result, Routine, Rows,
     Schema, Selection, Sink, Statement, Table, TableQuery, Target, log,
 };
-use tokio::runtime::Runtime;
+use tokio::{runtime::Runtime, sync::SetOnce};
 use tokio_postgres::{CancelToken, types::Type};
 
 use crate::{
@@ -31,6 +31,7 @@ pub struct Session {
     // Declared first, so that the socket closes before its runtime goes.
     link: Link,
     runtime: Runtime,
+    cancelled: Arc<SetOnce<()>>,
 }
 
 struct Link {
@@ -41,6 +42,8 @@ struct Link {
     settings: Vec<&'static str>,
     /// A time limit of the account's own, which is never raised.
     own_timeout_ms: Option<u64>,
+    /// Whether the account has its own limit on an idle transaction.
+    limits_idling: bool,
     /// hypopg's schema, and the index that the next read is to suppose.
     trial: Option<(String, String)>,
     in_transaction: bool,
@@ -79,17 +82,20 @@ impl Session {
             server: Arc::new((server.clone(), token)),
             settings: vec!["standard_conforming_strings = on"],
             own_timeout_ms: None,
+            limits_idling: false,
             trial: None,
             in_transaction: false,
             broken: false,
         };
-        let mut session = Self { link, runtime };
+        let mut session = Self { link, runtime, cancelled: Arc::default() };
         let sql = "SELECT current_setting('extra_float_digits')::int < 1, current_setting('bytea_output') <> 'hex', \
-                   (extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::bigint";
+                   (extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::bigint, \
+                   current_setting('idle_in_transaction_session_timeout') <> '0'";
         for row in Rows::read(&mut session, sql, &[])? {
             session.link.settings.extend(row.flag(0).then_some("extra_float_digits = 3"));
             session.link.settings.extend(row.flag(1).then_some("bytea_output = hex"));
             session.link.own_timeout_ms = row.count(2).filter(|&limit| limit > 0);
+            session.link.limits_idling = row.flag(3);
         }
         Ok(session)
     }
@@ -97,7 +103,7 @@ impl Session {
     /// Runs `work`, and notes whether the connection came through it.
     fn drive<T>(&mut self, work: impl AsyncFnOnce(&mut Link) -> Result<T>) -> Result<T> {
         let link = &mut self.link;
-        let result = self.runtime.block_on(async {
+        let working = async {
             link.wire.outgoing.clear();
             link.wire.settle().await.map_err(|mut error| {
                 error.kind = ErrorKind::Connection;
@@ -105,6 +111,13 @@ impl Session {
                 error
             })?;
             work(link).await
+        };
+        let result = self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                result = working => result,
+                error = given_up(&self.cancelled) => Err(error),
+            }
         });
         // A statement that could not be queued leaves the count of owed answers wrong.
         link.broken |= !link.wire.outgoing.is_empty()
@@ -199,7 +212,11 @@ impl Link {
         }
         let timeout = timeout_ms.filter(|&ours| self.own_timeout_ms.is_none_or(|own| ours < own));
         let timeout = timeout.map(|limit| format!("statement_timeout = {}", limit.min(i32::MAX as u64)));
-        let mut settings = self.settings.iter().copied().chain(timeout.as_deref());
+        // If the network stalls, the server would otherwise keep the transaction's locks.
+        let idle = timeout_ms.filter(|_| self.in_transaction && !self.limits_idling);
+        let idle =
+            idle.map(|limit| format!("idle_in_transaction_session_timeout = {}", limit.min(i32::MAX as u64)));
+        let mut settings = self.settings.iter().copied().chain(timeout.as_deref()).chain(idle.as_deref());
         settings.try_for_each(|setting| self.wire.command(&format!("SET {scope} {setting}")))
     }
 
@@ -309,6 +326,13 @@ async fn stop((server, token): &(Server, CancelToken)) {
     }
 }
 
+/// Completes when a cancelled session has had time to answer. One that stalls must not keep its thread for ever.
+async fn given_up(cancelled: &SetOnce<()>) -> Error {
+    cancelled.wait().await;
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    Error::new(ErrorKind::Connection, "the server stopped answering")
+}
+
 impl Connection for Session {
     fn run(&mut self, statement: &Statement<'_>, sink: &mut dyn Sink) -> Result<Outcome> {
         let (mut outcome, types) = self.drive(async |link| link.run(statement, sink).await)?;
@@ -319,10 +343,13 @@ impl Connection for Session {
     }
 
     fn canceller(&self) -> Box<dyn Cancel> {
-        let server = self.link.server.clone();
-        Box::new(move || match runtime() {
-            Ok(runtime) => runtime.block_on(stop(&server)),
-            Err(error) => log(Level::Warn, &format!("could not cancel a statement: {error}")),
+        let (server, cancelled) = (self.link.server.clone(), self.cancelled.clone());
+        Box::new(move || {
+            let _ = cancelled.set(());
+            match runtime() {
+                Ok(runtime) => runtime.block_on(stop(&server)),
+                Err(error) => log(Level::Warn, &format!("could not cancel a statement: {error}")),
+            }
         })
     }
 

@@ -123,7 +123,7 @@ impl Connection for Session {
         let sql =
             format!("INSERT OR ABORT INTO {table} ({}) VALUES ({})", columns.join(", "), marks.join(", "));
         self.writing(|db| {
-            let mut insert = with_stored_strings(db, &sql, || db.prepare_cached(&sql))?;
+            let mut insert = with_quoted_strings(db, &sql, false, || db.prepare_cached(&sql))?;
             cells.chunks(columns.len().max(1)).try_for_each(|row| {
                 bind(&mut insert, row)?;
                 insert.raw_execute().map(drop)
@@ -132,10 +132,19 @@ impl Connection for Session {
     }
 }
 
-/// Older views and triggers write strings in double quotes, which a caller's own text may not.
-fn with_stored_strings<T>(
+/// Whether a text in double quotes is plainly meant as a string: it is no word, or stands where a value would.
+fn is_value(sql: &str, quoted: &str) -> bool {
+    let leads = ["=", "<", ">", "||", "LIKE", "GLOB", "IN (", "IN(", "THEN", "ELSE", "_INFO(", "_LIST("];
+    let before = sql.split(quoted).next().unwrap_or_default().trim_end().to_uppercase();
+    quoted.trim_matches('"').contains(|c: char| !c.is_alphanumeric() && c != '_')
+        || leads.iter().any(|lead| before.ends_with(lead))
+}
+
+/// Older views and triggers write strings in double quotes. Of a caller's own text, only a read may.
+fn with_quoted_strings<T>(
     db: &rusqlite::Connection,
     sql: &str,
+    reading: bool,
     prepare: impl Fn() -> rusqlite::Result<T>,
 ) -> rusqlite::Result<T> {
     let allow = |on| db.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, on);
@@ -149,7 +158,9 @@ fn with_stored_strings<T>(
             .split_once(" - should this be a string")
             .and_then(|(head, _)| head.split_once("no such column: "));
         match quoted {
-            Some((_, name)) if !sql.contains(name) => allow(true).and_then(|_| prepare()),
+            Some((_, name)) if !sql.contains(name) || (reading && is_value(sql, name)) => {
+                allow(true).and_then(|_| prepare())
+            }
             _ => Err(error),
         }
     })
@@ -160,8 +171,8 @@ fn execute(
     statement: &Statement<'_>,
     sink: &mut dyn Sink,
 ) -> rusqlite::Result<Outcome> {
-    let mut prepared = with_stored_strings(db, statement.sql, || db.prepare(statement.sql))?;
     let reading = statement.options.mode == Mode::Read;
+    let mut prepared = with_quoted_strings(db, statement.sql, reading, || db.prepare(statement.sql))?;
     // `PRAGMA journal_mode` counts as a write even when it only reports; it returns a row.
     if reading && !prepared.readonly() && prepared.column_count() == 0 {
         return Err(rusqlite::Error::InvalidQuery);
@@ -252,6 +263,8 @@ pub fn engine_error(error: rusqlite::Error) -> Error {
         ErrorCode::DatabaseCorrupt => (ErrorKind::Statement, "SQLITE_CORRUPT"),
         ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked => (ErrorKind::Statement, "SQLITE_BUSY"),
         ErrorCode::ConstraintViolation => (ErrorKind::Statement, "SQLITE_CONSTRAINT"),
+        ErrorCode::SystemIoFailure => (ErrorKind::Statement, "SQLITE_IOERR"),
+        ErrorCode::DiskFull => (ErrorKind::Statement, "SQLITE_FULL"),
         ErrorCode::TypeMismatch => (ErrorKind::Statement, "SQLITE_MISMATCH"),
         _ if message.starts_with("no such ") => (ErrorKind::UnknownName, "SQLITE_ERROR"),
         _ if message.ends_with("syntax error") => (ErrorKind::Syntax, "SQLITE_ERROR"),

@@ -11,7 +11,10 @@ use functions::needs_of_functions;
 
 use sqldock_plugin_api::Name;
 
-use crate::{Policy, Refusal, Rule, sql::Tokens};
+use crate::{
+    Policy, Refusal, Rule,
+    sql::{Kind, Tokens},
+};
 
 /// How much a connection allows, or a statement needs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +65,8 @@ pub struct Judged<'s> {
     pub destructive: Option<&'static str>,
     /// Whether it may do something that no rollback undoes.
     pub irreversible: bool,
+    /// Whether the host wrote it, to read only a table's first rows.
+    pub is_bounded: bool,
     /// A script's statements.
     pub parts: Vec<Judged<'s>>,
 }
@@ -137,6 +142,17 @@ impl<'s> Judged<'s> {
             .filter(|_| matches!(&self.changes[..], [one] if one.tables.len() == 1))
     }
 
+    /// How many values it binds, unless it names or reuses them in a way that only the engine can count.
+    pub fn placeholders(&self) -> Option<usize> {
+        let tokens = &self.tokens;
+        let mut marks = (0..tokens.len())
+            .filter(|at| matches!(tokens.kind(*at), Kind::Param | Kind::Variable) || tokens.is(*at, ":"));
+        marks.try_fold(0, |count, at| match tokens.text(at) {
+            "?" => Some(count + 1),
+            mark => Some(count.max(mark.strip_prefix('$')?.parse().ok()?)),
+        })
+    }
+
     /// The last part of each name in it that is not a function's. This words advice, and guards nothing.
     pub fn names(&self) -> Vec<String> {
         let tokens = &self.tokens;
@@ -189,6 +205,7 @@ pub fn judge<'s>(
             needs: Access::Admin,
             form: Form::Script,
             command: "SCRIPT",
+            is_bounded: false,
             changes: Vec::new(),
             destructive: parts.iter().find_map(|part| part.destructive),
             irreversible: parts.iter().any(|part| part.irreversible),
@@ -230,6 +247,7 @@ pub fn judge<'s>(
         changes: found.changes,
         destructive,
         irreversible,
+        is_bounded: false,
         parts: Vec::new(),
     })
 }
