@@ -273,7 +273,7 @@ def test_a_caller_may_have_100_commands_waiting(serve):
 
 def test_the_audit_log_keeps_4000_characters_of_sql(serve, tmp_path):
     sql = f"SELECT '{'é' * 400_000}' AS x"
-    with serve(DB_AUDIT_LOG="sql", DB_AUDIT_FILE="audit.log") as server:
+    with serve(DB_AUDIT_LOG="sql", DB_AUDIT_FILE="audit.log", DB_FILES_DIR="") as server:
         server.ok("sql_query", sql=sql)
         assert json.loads((tmp_path / "audit.log").read_text())["sql"] == sql[:4000]
 

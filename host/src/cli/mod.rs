@@ -253,7 +253,9 @@ fn run(mut cli: Cli) -> Result<ExitCode> {
     let stdout = crate::stdout::take().map_err(|error| format!("cannot use standard output: {error}"))?;
     let environment = Environment::load(cli.options.env_file.as_deref())?;
     start_logging(&environment)?;
-    let drivers = Drivers::discover(&cli.options.plugin_dir, &environment);
+    let defer =
+        matches!(cli.command, None | Some(Command::Serve(_) | Command::Query { .. } | Command::Call { .. }));
+    let drivers = Drivers::discover(&cli.options.plugin_dir, &environment, defer);
     let start = Start { options: cli.options, databases: cli.databases.list, environment, drivers, stdout };
     match cli.command {
         None => serve(start, Vec::new()),
@@ -303,7 +305,7 @@ fn serve(mut start: Start, databases: Vec<String>) -> Result<ExitCode> {
                 flag.clone().or(start.environment.get(variable).map(PathBuf::from))
             })
             .collect();
-        let drivers = start.drivers.found.clone();
+        let drivers = start.drivers.opened();
         let reload = move || {
             start.environment = Environment::load(start.options.env_file.as_deref())?;
             start.config(databases.clone())

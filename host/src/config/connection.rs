@@ -226,7 +226,7 @@ impl Draft {
             .as_ref()
             .map(|driver| driver.manifest.name.clone())
             .or(self.engine_name())
-            .unwrap_or_else(|| "file".into());
+            .unwrap_or_else(|| "sqlite".into());
         let access = self.access.or(common.access).unwrap_or_default();
         let max_cost = self.max_cost.or(common.max_cost).filter(|most| *most > 0);
         self.rules.add(&common.rules);

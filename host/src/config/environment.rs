@@ -113,7 +113,10 @@ impl Builder<'_> {
         if let Some(connections) = &named {
             self.set_connections(connections)?;
         }
-        let engines = self.drivers.found.iter().map(|found| &found.driver.manifest);
+        let has_variables = |name: &str| {
+            environment.0.keys().any(|key| key.starts_with(&format!("{}_", name.to_uppercase())))
+        };
+        let engines = self.drivers.such(has_variables).map(|driver| &driver.manifest);
         let prefixes: Vec<_> = [("database", None)]
             .into_iter()
             .chain(engines.map(|engine| (engine.name.as_str(), Some(engine))))
@@ -176,8 +179,11 @@ impl Builder<'_> {
     ) -> Result<()> {
         let drivers = self.drivers;
         let scheme = connection::scheme(&first.text()?).unwrap_or_default();
-        let engine =
-            drivers.for_engine(prefix).or(drivers.for_engine(&scheme)).map(|driver| &driver.manifest);
+        let engine = drivers
+            .such(|name| name == prefix)
+            .next()
+            .or_else(|| drivers.for_engine(&scheme))
+            .map(|driver| &driver.manifest);
         let draft = match first.key.as_str() {
             "url" => {
                 let index = self.draft_for(first, engine.map_or(prefix, |engine| &engine.name), true)?;

@@ -4,7 +4,7 @@ mod load;
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use sqldock_plugin_api::abi::Imported;
@@ -38,8 +38,28 @@ pub struct PassedOver {
     pub faulty: bool,
 }
 
+/// A library that came with the program, and is opened when it is first needed. Opening all of them would double
+/// the time to start.
+struct Deferred {
+    name: String,
+    path: PathBuf,
+    loaded: OnceLock<Result<Arc<Imported>, String>>,
+}
+
+impl Deferred {
+    fn driver(&self) -> Option<&Arc<Imported>> {
+        let load = || {
+            load::load(&self.path, &self.name)
+                .map(Arc::new)
+                .inspect_err(|reason| tracing::warn!("{} was passed over: {reason}", self.path.display()))
+        };
+        self.loaded.get_or_init(load).as_ref().ok()
+    }
+}
+
 #[derive(Default)]
 pub struct Drivers {
+    deferred: Vec<Deferred>,
     pub found: Vec<Found>,
     pub passed_over: Vec<PassedOver>,
     pub searched: Vec<PathBuf>,
@@ -57,15 +77,15 @@ pub fn own_folders() -> Vec<PathBuf> {
 
 impl Drivers {
     /// Loads the first working library of each name. The working directory is never searched, since an
-    /// MCP server often starts inside someone else's checkout.
-    pub fn discover(plugin_dirs: &[PathBuf], environment: &Environment) -> Self {
+    /// MCP server often starts inside someone else's checkout. With `defer`, the program's own folders are only listed.
+    pub fn discover(plugin_dirs: &[PathBuf], environment: &Environment, defer: bool) -> Self {
         let mut drivers = Self::default();
         for folder in plugin_dirs {
-            drivers.search(&std::path::absolute(folder).unwrap_or_default(), true);
+            drivers.search(&std::path::absolute(folder).unwrap_or_default(), true, false);
         }
         for folder in std::env::split_paths(environment.get("SQLDOCK_PLUGIN_PATH").unwrap_or_default()) {
             if folder.is_absolute() {
-                drivers.search(&folder, true);
+                drivers.search(&folder, true, false);
             } else if !folder.as_os_str().is_empty() {
                 drivers.pass_over(folder, "SQLDOCK_PLUGIN_PATH takes only absolute paths".into(), true);
             }
@@ -75,10 +95,11 @@ impl Drivers {
                 drivers.found.push(Found { driver: Arc::new(driver), path: None });
             }
         }
-        for folder in
-            crate::config::data_dir().map(|data| data.join("plugins")).into_iter().chain(own_folders())
-        {
-            drivers.search(&folder, false);
+        if let Some(data) = crate::config::data_dir() {
+            drivers.search(&data.join("plugins"), false, false);
+        }
+        for folder in own_folders() {
+            drivers.search(&folder, false, defer);
         }
         drivers
     }
@@ -91,7 +112,7 @@ impl Drivers {
         Ok(Self { found: vec![Found { driver: Arc::new(driver), path: Some(path) }], ..Self::default() })
     }
 
-    fn search(&mut self, folder: &Path, named_by_user: bool) {
+    fn search(&mut self, folder: &Path, named_by_user: bool, defer: bool) {
         if self.searched.iter().any(|searched| searched == folder) {
             return;
         }
@@ -104,8 +125,12 @@ impl Drivers {
         paths.sort();
         for path in paths {
             let Some(name) = load::driver_name(&path) else { continue };
-            if self.named(&name).is_some() {
+            if self.found.iter().any(|found| found.driver.manifest.name == name) {
                 self.pass_over(path, format!("another `{name}` driver came first"), false);
+                continue;
+            }
+            if defer {
+                self.deferred.push(Deferred { name, path, loaded: OnceLock::new() });
                 continue;
             }
             match load::load(&path, &name) {
@@ -119,18 +144,36 @@ impl Drivers {
         self.passed_over.push(PassedOver { path, reason, faulty });
     }
 
+    /// The drivers whose names are `wanted`. Each is opened as the iterator reaches it.
+    pub fn such(&self, wanted: impl Fn(&str) -> bool + Copy) -> impl Iterator<Item = &Arc<Imported>> {
+        let found =
+            self.found.iter().map(|found| &found.driver).filter(move |driver| wanted(&driver.manifest.name));
+        found.chain(
+            self.deferred.iter().filter(move |library| wanted(&library.name)).filter_map(Deferred::driver),
+        )
+    }
+
     fn all(&self) -> impl Iterator<Item = &Arc<Imported>> {
-        self.found.iter().map(|found| &found.driver)
+        self.such(|_| true)
+    }
+
+    /// Every driver, with its place.
+    pub fn opened(&self) -> Vec<Found> {
+        let deferred = self.deferred.iter().filter_map(|library| {
+            Some(Found { driver: library.driver()?.clone(), path: Some(library.path.clone()) })
+        });
+        self.found.iter().cloned().chain(deferred).collect()
     }
 
     fn named(&self, name: &str) -> Option<&Arc<Imported>> {
-        self.all().find(|driver| driver.manifest.name == name)
+        self.such(|own| own == name).next()
     }
 
     /// The driver for an engine's name or a URL's scheme.
     pub fn for_engine(&self, engine: &str) -> Option<&Arc<Imported>> {
+        let mut likeliest_first = self.such(|name| engine.starts_with(name)).chain(self.all());
         self.named(engine).or_else(|| {
-            self.all().find(|driver| driver.manifest.schemes.iter().any(|scheme| scheme == engine))
+            likeliest_first.find(|driver| driver.manifest.schemes.iter().any(|scheme| scheme == engine))
         })
     }
 
@@ -150,12 +193,14 @@ impl Drivers {
     /// Why there is no driver for `engine`, and how to get one.
     pub fn missing(&self, engine: &str) -> String {
         let is_meant = |name: String| engine.starts_with(&name);
-        match self
-            .passed_over
+        let faulty =
+            self.passed_over.iter().filter(|file| file.faulty).map(|file| (&file.path, &file.reason));
+        let deferred = self
+            .deferred
             .iter()
-            .find(|file| file.faulty && load::driver_name(&file.path).is_some_and(is_meant))
-        {
-            Some(file) => format!("the driver {} was passed over: {}", file.path.display(), file.reason),
+            .filter_map(|library| Some((&library.path, library.loaded.get()?.as_ref().err()?)));
+        match faulty.chain(deferred).find(|(path, _)| load::driver_name(path).is_some_and(is_meant)) {
+            Some((path, reason)) => format!("the driver {} was passed over: {reason}", path.display()),
             None => format!(
                 "there is no driver for `{engine}`; install the package sqldock-{engine}, or put the driver's library beside \
                  the program or in --plugin-dir; `sqldock plugins list` shows what was found"

@@ -12,7 +12,7 @@ const MAX_INSTRUCTION_BYTES: usize = 1_900;
 
 pub const MANUAL: Tool = Tool {
     name: "manual",
-    description: "How to read results, bind values and stay within the rules.",
+    description: "How to read results and stay within the rules.",
     needs: Needs::Nothing,
     arguments: &[],
     handler: |context| Ok(within(manual(context.service), context.call.budget.max_result_bytes)),
