@@ -8,7 +8,10 @@ use std::{
 
 use serde_json::{Map, Value};
 use sqldock_policy::Access;
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::{RwLock, watch},
+    time::timeout,
+};
 
 use crate::{
     activity,
@@ -26,6 +29,14 @@ use crate::{
     tools::{self, Saved, Tool},
     workers,
 };
+
+/// Each call holds a share of this until its audit line is written.
+static RUNNING: RwLock<()> = RwLock::const_new(());
+
+/// Completes when no call is running.
+pub async fn all_ended() {
+    drop(RUNNING.write().await);
+}
 
 pub struct Service {
     /// The default one is first.
@@ -191,6 +202,7 @@ impl Service {
         request: Request,
         cancelled: impl Future<Output = ()>,
     ) -> Result<String> {
+        let _running = RUNNING.try_read();
         let tool = tools::find(&request.tool, &self.tools).map(|offered| request.variant.unwrap_or(offered));
         let record = Record {
             principal: request.principal,
@@ -244,8 +256,9 @@ impl Service {
             return;
         };
         once.call_once(|| {
-            let (database, call) = (database.clone(), Call::new(self.budget, Record::default()));
-            drop(workers::spawn(move || {
+            let (database, call) = (database.clone(), Arc::new(Call::new(self.budget, Record::default())));
+            let watched = call.clone();
+            let work = workers::spawn(move || {
                 for (rule, pattern) in
                     database.read(&call, |link| Ok(link.guard().unmatched()?)).unwrap_or_default()
                 {
@@ -255,7 +268,11 @@ impl Service {
                         rule.name()
                     );
                 }
-            }));
+                Ok(())
+            });
+            workers::in_background(
+                async move { drop(supervise(&watched, work, std::future::pending()).await) },
+            );
         });
     }
 

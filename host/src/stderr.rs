@@ -15,7 +15,8 @@ pub struct Stderr;
 #[cfg(unix)]
 fn has_room(seconds: i64) -> bool {
     use rustix::event::{PollFd, PollFlags, Timespec, poll};
-    poll(&mut [PollFd::new(&io::stderr(), PollFlags::OUT)], Some(&Timespec { tv_sec: seconds, tv_nsec: 0 }))
+    let limit = Timespec { tv_sec: seconds, tv_nsec: 0 };
+    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&io::stderr(), PollFlags::OUT)], Some(&limit)))
         != Ok(0)
 }
 

@@ -4,6 +4,8 @@
 #[doc(hidden)]
 pub mod abi;
 mod address;
+#[cfg(feature = "tokio")]
+mod blocking;
 mod catalog;
 mod dialect;
 mod driver;
@@ -16,6 +18,8 @@ mod rows;
 mod statement;
 
 pub use address::*;
+#[cfg(feature = "tokio")]
+pub use blocking::Blocking;
 pub use catalog::*;
 pub use dialect::*;
 pub use driver::*;

@@ -129,3 +129,16 @@ fn an_error_shows_its_place(engine: Engine) {
         assert_has!(text, "line 3, column 13: nmae");
     }
 }
+
+#[test]
+fn a_misspelt_name_in_double_quotes_is_no_string() {
+    let db = Engine::Sqlite.db(
+        "CREATE TABLE t (name text); INSERT INTO t VALUES ('a'); CREATE VIEW v AS SELECT \"old\" AS x FROM t",
+    );
+    let mut client = db.serve(json!({}));
+    assert_eq!(client.query("SELECT x FROM v").rows(), ["old"]);
+    assert_eq!(client.query(r#"SELECT name FROM t WHERE name = "a""#).rows(), ["a"]);
+    for sql in [r#"SELECT "nmae" FROM t"#, r#"SELECT 1 FROM t WHERE name = "a" AND "nmae" <> ''"#] {
+        assert_has!(client.query(sql).error(), "nmae", "main.t.name");
+    }
+}

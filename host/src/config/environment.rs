@@ -178,11 +178,11 @@ impl Builder<'_> {
         first: &Setting,
     ) -> Result<()> {
         let drivers = self.drivers;
-        let scheme = connection::scheme(&first.text()?).unwrap_or_default();
+        let scheme = connection::scheme(&first.text()?);
         let engine = drivers
             .such(|name| name == prefix)
             .next()
-            .or_else(|| drivers.for_engine(&scheme))
+            .or_else(|| drivers.for_engine(scheme.as_ref()?))
             .map(|driver| &driver.manifest);
         let draft = match first.key.as_str() {
             "url" => {

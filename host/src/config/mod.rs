@@ -415,7 +415,7 @@ impl Builder<'_> {
             role.check(&self.config.connections)?;
         }
         let default = data_dir()
-            .map(|data| Setting::new("url", &file_url("sqlite", &data.join("state.db")), "the state store"));
+            .map(|data| Setting::new("url", &data.join("state.db").to_string_lossy(), "the state store"));
         if let Some(url) = self.state_url.or(default) {
             let file = connection::file_of(&url)?;
             let draft = Draft {

@@ -125,7 +125,8 @@ impl Drivers {
         paths.sort();
         for path in paths {
             let Some(name) = load::driver_name(&path) else { continue };
-            if self.found.iter().any(|found| found.driver.manifest.name == name) {
+            // Only a second copy needs the first to be opened now.
+            if self.named(&name).is_some() {
                 self.pass_over(path, format!("another `{name}` driver came first"), false);
                 continue;
             }
@@ -181,7 +182,10 @@ impl Drivers {
     pub fn for_file(&self, path: &Path) -> Option<&Arc<Imported>> {
         let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let opens = |ending: &str| {
-            self.all().find(|driver| driver.manifest.file_extensions.iter().any(|known| known == ending))
+            // The commonest goes first, so that the others need not be opened.
+            self.such(|name| name == "sqlite")
+                .chain(self.all())
+                .find(|driver| driver.manifest.file_extensions.iter().any(|known| known == ending))
         };
         opens(&ending).or_else(|| opens("*"))
     }

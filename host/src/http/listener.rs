@@ -68,8 +68,9 @@ pub async fn listen(
     if timeout(PATIENCE, graceful.shutdown()).await.is_err() {
         server.stopping.cancel();
     }
-    // A call whose client has gone needs a moment to stop its statement.
-    sleep(Duration::from_millis(if server.stopping.is_cancelled() { 1_000 } else { 100 })).await;
+    // A call whose client has gone needs a moment to stop its statement, and to be audited.
+    sleep(Duration::from_millis(100)).await;
+    let _ = timeout(Duration::from_millis(1_300), crate::service::all_ended()).await;
     Ok(())
 }
 

@@ -65,10 +65,18 @@ pub async fn serve(
         // A load balancer asks by address, and learns nothing here.
         .route("/health", get(endpoint::health))
         .with_state(server.clone());
+    let tidied = || {
+        let site = server.site();
+        site.seats
+            .iter()
+            .flat_map(|seat| [&seat.full, &seat.read_only])
+            .for_each(|own| own.kept.drop_expired());
+        site.service.clone()
+    };
     let served = tokio::select! {
         served = listener::listen(&server, routes, shutdown) => served,
         () = reload::watch(&server, files, reload) => Ok(()),
-        () = Service::keep_tidy(|| server.site().service.clone()) => Ok(()),
+        () = Service::keep_tidy(tidied) => Ok(()),
     };
     server.site().service.close_idle(true).await;
     served

@@ -41,7 +41,10 @@ pub async fn watch(
                 let old = std::mem::replace(&mut *server.site.write(), site);
                 old.replaced.cancel();
                 old.service.close_idle(true).await;
-                eprintln!("sqldock: the settings were reloaded");
+                let _ = std::io::Write::write_all(
+                    &mut crate::stderr::Stderr,
+                    b"sqldock: the settings were reloaded\n",
+                );
             }
             Err(problem) => tracing::error!("the old settings stay: {problem}"),
         }

@@ -97,6 +97,12 @@ impl Handler {
     }
 }
 
+/// Every list comes whole, so no cursor is one of ours.
+fn only_page(page: Option<PaginatedRequestParams>) -> Result<(), ErrorData> {
+    let cursor = page.and_then(|page| page.cursor).filter(|cursor| !cursor.is_empty());
+    cursor.map_or(Ok(()), |_| Err(ErrorData::invalid_params("the cursor is not valid", None)))
+}
+
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         let capabilities = match resources::are_offered(&self.service) {
@@ -115,9 +121,10 @@ impl ServerHandler for Handler {
 
     async fn list_tools(
         &self,
-        _: Option<PaginatedRequestParams>,
+        page: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
+        only_page(page)?;
         let listed = self.service.tools.iter().map(|tool| {
             // The protocol's defaults for a tool that is not read-only are the cautious ones.
             let annotations = ToolAnnotations::new().read_only(tool.is_read_only()).open_world(false);
@@ -169,17 +176,19 @@ impl ServerHandler for Handler {
 
     async fn list_resources(
         &self,
-        _: Option<PaginatedRequestParams>,
+        page: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListResourcesResult, ErrorData> {
+        only_page(page)?;
         Ok(ListResourcesResult::with_all_items(resources::list(&self.service)))
     }
 
     async fn list_resource_templates(
         &self,
-        _: Option<PaginatedRequestParams>,
+        page: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListResourceTemplatesResult, ErrorData> {
+        only_page(page)?;
         Ok(ListResourceTemplatesResult::with_all_items(resources::templates(&self.service)))
     }
 
@@ -201,9 +210,10 @@ impl ServerHandler for Handler {
 
     async fn list_prompts(
         &self,
-        _: Option<PaginatedRequestParams>,
+        page: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListPromptsResult, ErrorData> {
+        only_page(page)?;
         Ok(ListPromptsResult::with_all_items(if resources::are_offered(&self.service) {
             prompts::list()
         } else {
@@ -230,6 +240,9 @@ impl ServerHandler for Handler {
                 "tools/call takes `name`, a string, and `arguments`, an object",
                 None,
             ),
+            method @ ("resources/read" | "prompts/get" | "completion/complete") => {
+                ErrorData::invalid_params(format!("the parameters of {method} are wrong"), None)
+            }
             method => ErrorData::new(
                 ErrorCode::METHOD_NOT_FOUND,
                 format!("there is no method `{method:.100}`"),

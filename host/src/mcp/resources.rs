@@ -81,7 +81,9 @@ pub async fn read(
     };
     let text = handler.service.call(request, cancel.cancelled()).await.map_err(|failure: Failure| {
         let text = failure.text(handler.service.budget.max_result_bytes);
-        if matches!(failure.cause, Cause::Arguments | Cause::Refused(_)) {
+        let may_pass =
+            matches!(failure.rule(), Some("pool_max_waiting" | "policy_hook" | "max_bytes_per_day"));
+        if matches!(failure.cause, Cause::Arguments | Cause::Refused(_)) && !may_pass {
             not_found(text)
         } else {
             ErrorData::internal_error(text, None)

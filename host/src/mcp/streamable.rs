@@ -55,15 +55,23 @@ struct PlainCall {
     #[serde(rename = "method")]
     _method: CallToolRequestMethod,
     id: RequestId,
+    #[serde(deserialize_with = "from_object")]
     params: PlainParams,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct PlainParams {
     name: String,
-    #[serde(default)]
     arguments: Map<String, Value>,
+}
+
+fn from_object<'de, D: serde::Deserializer<'de>>(from: D) -> Result<PlainParams, D::Error> {
+    let mut fields = Map::deserialize(from)?;
+    match (fields.remove("name"), fields.remove("arguments").unwrap_or_else(|| Map::new().into())) {
+        (Some(Value::String(name)), Value::Object(arguments)) if fields.is_empty() => {
+            Ok(PlainParams { name, arguments })
+        }
+        _ => Err(serde::de::Error::custom("not a plain call")),
+    }
 }
 
 /// rmcp starts and ends a whole session for each request, which costs more than a key lookup does. The commonest
@@ -73,7 +81,9 @@ fn plain_call(parts: &Parts, body: &[u8]) -> Option<PlainCall> {
         let mut given = parts.headers.get_all(name).iter();
         given.next().is_some_and(|first| values.iter().any(|value| first == value)) && given.next().is_none()
     };
+    // serde would read a struct from an array too.
     let is_plain = parts.method == Method::POST
+        && body.starts_with(b"{")
         && has("accept", &["application/json, text/event-stream"])
         && has("content-type", &["application/json"])
         && has("mcp-protocol-version", &["2025-03-26", "2025-06-18", "2025-11-25"])

@@ -2,10 +2,9 @@
 
 use serde_json::Value;
 use sqldock_plugin_api::{
-    Cancel, Cell, Connection, Error, ErrorKind, Estimate, Info, Mode, Outcome, Result, Rows, RunOptions,
-    Schema, Selection, Sink, Statement, Table, TableQuery, Target,
+    Blocking, Cancel, Cell, Connection, Error, ErrorKind, Estimate, Info, Mode, Outcome, Result, Rows,
+    RunOptions, Schema, Selection, Sink, Statement, Table, TableQuery, Target,
 };
-use tokio::runtime::Runtime;
 
 use crate::{
     api::{Api, text},
@@ -29,7 +28,7 @@ enum Transaction {
 
 pub struct Session {
     api: Api,
-    runtime: Runtime,
+    runtime: Blocking,
     transaction: Transaction,
     /// The statement that the host has just asked about, as it was then sent.
     checked: Option<(Value, Checked)>,
@@ -37,7 +36,7 @@ pub struct Session {
 
 impl Session {
     pub fn open(target: &Target) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = Blocking::new()?;
         let api = runtime.block_on(async { Api::new(Settings::of(target)?) })?;
         Ok(Self { api, runtime, transaction: Transaction::None, checked: None })
     }

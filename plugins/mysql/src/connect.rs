@@ -4,12 +4,11 @@ use std::{path::PathBuf, time::Duration};
 
 use mysql_async::{ClientIdentity, Conn, DriverError, Opts, OptsBuilder, SslOpts};
 use sqldock_plugin_api::{Address, Error, ErrorKind, Result, Target, TlsMode};
-use tokio::runtime::Runtime;
 
 use crate::values::engine_error;
 
 pub const DEFAULT_PORT: u16 = 3306;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keys that other tools put in URLs, and that change nothing here.
 const IGNORED_KEYS: [&str; 17] = [
     "connecttimeout",
@@ -30,10 +29,6 @@ const IGNORED_KEYS: [&str; 17] = [
     "connectionlimit",
     "zerodatetimebehavior",
 ];
-
-pub fn runtime() -> Result<Runtime> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
-}
 
 /// Connects to the first host that answers.
 pub async fn connect(target: &Target) -> Result<Conn> {

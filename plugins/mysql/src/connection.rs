@@ -6,21 +6,19 @@
 
 use std::{
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, Waker},
     time::{Duration, Instant},
 };
 
 use mysql_async::{Conn, Opts, QueryResult, TextProtocol, prelude::Queryable};
 use sqldock_plugin_api::{
-    Cancel, Cell, Connection, Error, ErrorKind, Finding, Info, Level, Mode, Outcome, Result, Routine, Rows,
-    RunOptions, Schema, Selection, Sink, Statement, Table, TableQuery, Target, log,
+    Blocking, Cancel, Cell, Connection, Error, ErrorKind, Finding, Info, Level, Mode, Outcome, Result,
+    Routine, Rows, RunOptions, Schema, Selection, Sink, Statement, Table, TableQuery, Target, log,
 };
-use tokio::{runtime::Runtime, sync::SetOnce};
 
 use crate::{
     catalog,
-    connect::{connect, runtime, sign_in},
+    connect::{CONNECT_TIMEOUT, connect, sign_in},
     values::{self, engine_error, placed, write_literal},
 };
 
@@ -32,6 +30,9 @@ const NOT_PREPARABLE: u16 = 1295;
 
 /// By default the server cuts `GROUP_CONCAT` at 1,024 bytes, and only warns.
 const MAX_CONCAT_BYTES: usize = 64 << 20;
+
+/// What tells one server from another behind the same address.
+const SERVER: &str = "CONCAT(@@hostname, ':', @@port, ':', @@server_id)";
 
 type Resetting = Pin<Box<dyn Future<Output = Option<Conn>> + Send>>;
 
@@ -60,13 +61,13 @@ struct Address {
     opts: Opts,
     id: u32,
     opened: Instant,
+    server: Option<String>,
 }
 
 pub struct Session {
     // Declared first, so that the socket closes before its runtime goes.
     state: State,
-    runtime: Runtime,
-    cancelled: Arc<SetOnce<()>>,
+    runtime: Blocking,
     address: Address,
     pub mariadb: bool,
     /// Whether the server takes table names in any case.
@@ -81,16 +82,21 @@ pub struct Session {
 
 impl Session {
     pub fn open(target: &Target) -> Result<Self> {
-        let runtime = runtime()?;
+        let mut runtime = Blocking::new()?;
         let mut conn = runtime.block_on(connect(target))?;
-        let facts =
-            runtime.block_on(conn.query_first("SELECT @@version, @@sql_mode, @@lower_case_table_names"));
-        let (version, modes, folds_tables): (String, String, u8) =
+        runtime.limit_opening(CONNECT_TIMEOUT);
+        let facts = runtime.finish(conn.query_first(format!(
+            "SELECT @@version, @@sql_mode, @@lower_case_table_names, CONNECTION_ID(), {SERVER}"
+        )))?;
+        runtime.settle();
+        let (version, modes, folds_tables, own_id, server): (String, String, u8, u64, Option<String>) =
             facts.map_err(engine_error)?.unwrap_or_default();
+        // A proxy that numbers sessions itself also takes KILL itself.
+        let server = server.filter(|_| own_id == u64::from(conn.id()));
         let modes: Vec<_> = modes.split(',').filter(|mode| !LEXICAL_MODES.contains(mode)).collect();
         Ok(Self {
-            address: Address { opts: conn.opts().clone(), id: conn.id(), opened: Instant::now() },
-            cancelled: Arc::default(),
+            address: Address { opts: conn.opts().clone(), id: conn.id(), opened: Instant::now(), server },
+
             idling_limited: false,
             state: State::Ready(conn),
             runtime,
@@ -141,14 +147,7 @@ impl Session {
             let result = work(&mut conn).await.map_err(engine_error);
             Some((conn, result))
         };
-        let done = self.runtime.block_on(async {
-            tokio::select! {
-                biased;
-                done = working => Ok(done),
-                error = given_up(&self.cancelled) => Err(error),
-            }
-        })?;
-        let Some((conn, result)) = done else {
+        let Some((conn, result)) = self.runtime.finish(working)? else {
             let mut error = Error::new(ErrorKind::Connection, "the server closed the connection");
             error.not_run = true;
             return Err(error);
@@ -276,13 +275,14 @@ async fn deliver(
     Ok(Some(rows))
 }
 
-async fn kill(Address { opts, id, opened }: Address) {
+async fn kill(Address { opts, id, opened, server }: Address) {
     let killed = async {
         let (mut conn, age) = (sign_in(opts, false).await?, opened.elapsed().as_secs());
-        // After a restart the number is someone else's.
+        // After a restart, or on another server, the number is someone else's.
+        let reached: Option<String> = conn.query_first(format!("SELECT {SERVER}")).await.unwrap_or_default();
         let uptime: Option<(String, u64)> =
             conn.query_first("SHOW GLOBAL STATUS LIKE 'Uptime'").await.unwrap_or_default();
-        if uptime.is_some_and(|(_, seconds)| seconds + 1 < age) {
+        if uptime.is_some_and(|(_, seconds)| seconds + 1 < age) || (server.is_some() && reached != server) {
             return conn.disconnect().await.map_err(engine_error);
         }
         // It fails if the connection has gone already.
@@ -314,13 +314,6 @@ fn write_prepared(statement: &Statement<'_>, text: &mut Vec<u8>) {
     if !variables.is_empty() {
         text.extend(format!(" USING {}", variables.join(", ")).bytes());
     }
-}
-
-/// Completes when a cancelled session has had time to answer. One that stalls must not keep its thread for ever.
-async fn given_up(cancelled: &SetOnce<()>) -> Error {
-    cancelled.wait().await;
-    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
-    Error::new(ErrorKind::Connection, "the server stopped answering")
 }
 
 impl Connection for Session {
@@ -360,14 +353,8 @@ impl Connection for Session {
     }
 
     fn canceller(&self) -> Box<dyn Cancel> {
-        let (address, cancelled) = (self.address.clone(), self.cancelled.clone());
-        Box::new(move || {
-            let _ = cancelled.set(());
-            match runtime() {
-                Ok(runtime) => runtime.block_on(kill(address.clone())),
-                Err(error) => log(Level::Warn, &format!("could not cancel a statement: {error}")),
-            }
-        })
+        let address = self.address.clone();
+        self.runtime.canceller(async move || kill(address.clone()).await)
     }
 
     fn tables(&mut self, query: &TableQuery) -> Result<Vec<Table>> {

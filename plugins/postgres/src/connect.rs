@@ -14,7 +14,6 @@ use sqldock_plugin_api::{Address, Error, ErrorKind, Result, Target, Tls, TlsMode
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf},
     net::TcpStream,
-    runtime::Runtime,
 };
 use tokio_postgres::{
     CancelToken, Config,
@@ -51,10 +50,6 @@ const IGNORED_KEYS: [&str; 17] = [
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 pub type Socket = Box<dyn Stream>;
-
-pub fn runtime() -> Result<Runtime> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
-}
 
 /// Everything needed to connect, read from a target.
 pub struct Settings {
@@ -183,7 +178,7 @@ pub struct Server {
     name: String,
     password: Option<String>,
     tls: Tls,
-    timeout: Duration,
+    pub timeout: Duration,
 }
 
 impl Server {

@@ -9,15 +9,15 @@ use postgres_protocol::{
     message::{backend::Message, frontend},
 };
 use sqldock_plugin_api::{
-    Cancel, Cell, Connection, Error, ErrorKind, Finding, Info, Level, Mode, Outcome, Result, Routine, Rows,
-    Schema, Selection, Sink, Statement, Table, TableQuery, Target, log,
+    Blocking, Cancel, Cell, Connection, Error, ErrorKind, Finding, Info, Level, Mode, Outcome, Result,
+    Routine, Rows, Schema, Selection, Sink, Statement, Table, TableQuery, Target, log,
 };
-use tokio::{runtime::Runtime, sync::SetOnce};
+
 use tokio_postgres::{CancelToken, types::Type};
 
 use crate::{
     catalog,
-    connect::{Server, Settings, runtime},
+    connect::{Server, Settings},
     values::{self, Form},
     wire::{Wire, engine_error},
 };
@@ -30,8 +30,7 @@ const PARALLEL_WORDS: [&str; 12] = [
 pub struct Session {
     // Declared first, so that the socket closes before its runtime goes.
     link: Link,
-    runtime: Runtime,
-    cancelled: Arc<SetOnce<()>>,
+    runtime: Blocking,
 }
 
 struct Link {
@@ -64,6 +63,7 @@ impl Session {
                     if wanted.is_empty()
                         || Rows::read(&mut session, &format!("SELECT WHERE {wanted}"), &[])?.rows.len() == 1
                     {
+                        session.runtime.settle();
                         return Ok(session);
                     }
                 }
@@ -75,8 +75,9 @@ impl Session {
     }
 
     fn on(settings: &Settings, server: &Server) -> Result<Self> {
-        let runtime = runtime()?;
+        let runtime = Blocking::new()?;
         let (socket, token) = runtime.block_on(settings.sign_in(server))?;
+        runtime.limit_opening(server.timeout);
         let link = Link {
             wire: Wire::new(socket),
             server: Arc::new((server.clone(), token)),
@@ -87,7 +88,7 @@ impl Session {
             in_transaction: false,
             broken: false,
         };
-        let mut session = Self { link, runtime, cancelled: Arc::default() };
+        let mut session = Self { link, runtime };
         let sql = "SELECT current_setting('extra_float_digits')::int < 1, current_setting('bytea_output') <> 'hex', \
                    (extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::bigint, \
                    current_setting('idle_in_transaction_session_timeout') <> '0'";
@@ -112,13 +113,7 @@ impl Session {
             })?;
             work(link).await
         };
-        let result = self.runtime.block_on(async {
-            tokio::select! {
-                biased;
-                result = working => result,
-                error = given_up(&self.cancelled) => Err(error),
-            }
-        });
+        let result = self.runtime.finish(working).flatten();
         // A statement that could not be queued leaves the count of owed answers wrong.
         link.broken |= !link.wire.outgoing.is_empty()
             || result.as_ref().is_err_and(|error| error.kind == ErrorKind::Connection);
@@ -326,13 +321,6 @@ async fn stop((server, token): &(Server, CancelToken)) {
     }
 }
 
-/// Completes when a cancelled session has had time to answer. One that stalls must not keep its thread for ever.
-async fn given_up(cancelled: &SetOnce<()>) -> Error {
-    cancelled.wait().await;
-    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
-    Error::new(ErrorKind::Connection, "the server stopped answering")
-}
-
 impl Connection for Session {
     fn run(&mut self, statement: &Statement<'_>, sink: &mut dyn Sink) -> Result<Outcome> {
         let (mut outcome, types) = self.drive(async |link| link.run(statement, sink).await)?;
@@ -343,14 +331,8 @@ impl Connection for Session {
     }
 
     fn canceller(&self) -> Box<dyn Cancel> {
-        let (server, cancelled) = (self.link.server.clone(), self.cancelled.clone());
-        Box::new(move || {
-            let _ = cancelled.set(());
-            match runtime() {
-                Ok(runtime) => runtime.block_on(stop(&server)),
-                Err(error) => log(Level::Warn, &format!("could not cancel a statement: {error}")),
-            }
-        })
+        let server = self.link.server.clone();
+        self.runtime.canceller(async move || stop(&server).await)
     }
 
     fn tables(&mut self, query: &TableQuery) -> Result<Vec<Table>> {

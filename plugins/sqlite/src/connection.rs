@@ -17,6 +17,9 @@ use crate::{
     open::{Flags, file_identity},
 };
 
+/// Past this many, a statement plainly writes its strings in double quotes.
+const MAX_QUOTED_STRINGS: usize = 50;
+
 pub struct Session {
     pub db: rusqlite::Connection,
     pub flags: Arc<Flags>,
@@ -152,18 +155,33 @@ fn with_quoted_strings<T>(
     if db.db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML)? {
         allow(false)?;
     }
-    prepare().or_else(|error| {
-        let message = error.to_string();
-        let quoted = message
-            .split_once(" - should this be a string")
-            .and_then(|(head, _)| head.split_once("no such column: "));
-        match quoted {
-            Some((_, name)) if !sql.contains(name) || (reading && is_value(sql, name)) => {
-                allow(true).and_then(|_| prepare())
+    prepare().or_else(|mut error| {
+        // Once they are allowed, all pass. So each is judged first, with those before it out of the way.
+        let mut rest = sql.to_owned();
+        for _ in 0..MAX_QUOTED_STRINGS {
+            match quoted_name(&error) {
+                Some(name) if !rest.contains(&name) => break,
+                Some(name) if reading && is_value(sql, &name) => rest = rest.replace(&name, "''"),
+                None if rest != sql => break,
+                _ => return Err(error),
             }
-            _ => Err(error),
+            let Err(next) = db.prepare(&rest) else { break };
+            error = next;
         }
+        allow(true).and_then(|_| prepare())
     })
+}
+
+fn quoted_name(error: &rusqlite::Error) -> Option<String> {
+    Some(
+        error
+            .to_string()
+            .split_once(" - should this be a string")?
+            .0
+            .split_once("no such column: ")?
+            .1
+            .to_owned(),
+    )
 }
 
 fn execute(
