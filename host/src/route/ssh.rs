@@ -1,6 +1,13 @@
 //! Signs in to an SSH server, once its key has been checked.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    io,
+    path::PathBuf,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
 
 use russh::{
     client::{self, Handle},
@@ -8,6 +15,10 @@ use russh::{
 };
 
 use super::Secret;
+use tokio::{
+    io::{AsyncRead, ReadBuf},
+    net::{TcpStream, tcp::OwnedReadHalf},
+};
 
 const SIGN_IN_LIMIT: Duration = Duration::from_secs(15);
 
@@ -94,7 +105,7 @@ impl Ssh {
     async fn try_sign_in(&self) -> Result<Handle<KeyCheck>, Refused> {
         let known = if self.host_key.is_some() { Vec::new() } else { self.known_keys()? };
         let mut config = client::Config::default();
-        config.nodelay = true;
+
         config.keepalive_interval = Some(Duration::from_secs(15));
         // A server has several keys, and must be asked for one that is on record.
         let same_kind = |key: &PublicKey, algorithm: &keys::Algorithm| {
@@ -106,7 +117,12 @@ impl Ssh {
             .to_mut()
             .sort_by_key(|algorithm| !known.iter().any(|key| same_kind(key, algorithm)));
         let check = KeyCheck(known, self.host_key.clone());
-        let mut session = client::connect(Arc::new(config), (self.host.as_str(), self.port), check).await?;
+        let socket = TcpStream::connect((self.host.as_str(), self.port)).await?;
+        socket.set_nodelay(true)?;
+        let (reader, writer) = socket.into_split();
+        let mut session =
+            client::connect_stream(Arc::new(config), tokio::io::join(Acknowledging(reader), writer), check)
+                .await?;
         let rsa_hash = session.best_supported_rsa_hash().await?.flatten();
         if self.key.is_none() && self.by_agent(&mut session, rsa_hash).await.unwrap_or(false) {
             return Ok(session);
@@ -148,5 +164,21 @@ impl Ssh {
     #[cfg(not(unix))]
     async fn by_agent(&self, _: &mut Handle<KeyCheck>, _: Option<HashAlg>) -> Option<bool> {
         None
+    }
+}
+
+/// sshd holds a small packet back until the last one is acknowledged, which would add 40 ms to each statement.
+struct Acknowledging(OwnedReadHalf);
+
+impl AsyncRead for Acknowledging {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let read = Pin::new(&mut self.0).poll_read(cx, buffer);
+        #[cfg(target_os = "linux")]
+        let _ = self.0.as_ref().set_quickack(true);
+        read
     }
 }

@@ -59,7 +59,7 @@ pub fn tables(db: &mut Session, query: &TableQuery) -> Result<Vec<Table>> {
                 .map(|sql| (sql.replace("$1", "to_regclass($1)"), params.clone())),
         );
     }
-    let mut results = db.read_each(&reads)?.into_iter();
+    let mut results = db.read_each(&reads, named.is_some())?.into_iter();
     let mut next = || results.next().unwrap_or_default();
     let rows = next().rows;
     let mut found = Found {

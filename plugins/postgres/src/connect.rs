@@ -4,6 +4,7 @@ use std::{
     cell::Cell,
     future::{Ready, ready},
     io,
+    net::SocketAddr,
     pin::Pin,
     task::{Context, Poll},
     time::Duration,
@@ -139,7 +140,7 @@ impl Settings {
         Ok(Self { servers: address.hosts.iter().cloned().enumerate().map(server).collect(), wanted, config })
     }
 
-    pub async fn sign_in(&self, server: &Server) -> Result<(Socket, CancelToken)> {
+    pub async fn sign_in(&self, server: &Server) -> Result<(Socket, CancelToken, Option<SocketAddr>)> {
         match self.try_sign_in(server).await {
             // The server's rules may admit only plain text, with which `prefer` is content.
             Err(error) if server.tls.mode == TlsMode::Prefer && error.code.as_deref() == Some("28000") => {
@@ -151,9 +152,9 @@ impl Settings {
         }
     }
 
-    async fn try_sign_in(&self, server: &Server) -> Result<(Socket, CancelToken)> {
+    async fn try_sign_in(&self, server: &Server) -> Result<(Socket, CancelToken, Option<SocketAddr>)> {
         let sign_in = async {
-            let (mut socket, binding) = server.dial().await?;
+            let (mut socket, binding, own_address) = server.dial().await?;
             let mut config = self.config.clone();
             if let Some(password) = &server.password {
                 config.password(password);
@@ -161,7 +162,7 @@ impl Settings {
             let (client, _) =
                 config.connect_raw(&mut socket, Settled(binding)).await.map_err(client_error)?;
             let token = client.cancel_token();
-            Ok((socket, token))
+            Ok((socket, token, own_address))
         };
         server.in_time(sign_in).await.map_err(|mut error| {
             error.message = format!("{}:{}: {}", server.host, server.port, error.message);
@@ -184,7 +185,7 @@ pub struct Server {
 impl Server {
     pub async fn cancel(&self, token: &CancelToken) -> Result<()> {
         self.in_time(async {
-            let (mut socket, binding) = self.dial().await?;
+            let (mut socket, binding, _) = self.dial().await?;
             token.cancel_query_raw(&mut socket, Settled(binding)).await.map_err(client_error)?;
             // PgBouncer drops a request whose sender hangs up first, and 1.18 can crash.
             let _ = socket.read_u8().await;
@@ -199,15 +200,16 @@ impl Server {
         tokio::time::timeout(self.timeout, work).await.map_err(late)?
     }
 
-    async fn dial(&self) -> Result<(Socket, ChannelBinding)> {
+    async fn dial(&self) -> Result<(Socket, ChannelBinding, Option<SocketAddr>)> {
         #[cfg(unix)]
         if self.host.starts_with('/') {
             let socket =
                 tokio::net::UnixStream::connect(format!("{}/.s.PGSQL.{}", self.host, self.port)).await?;
-            return Ok((Box::new(socket), ChannelBinding::none()));
+            return Ok((Box::new(socket), ChannelBinding::none(), None));
         }
         let mut socket = TcpStream::connect((self.host.as_str(), self.port)).await?;
         socket.set_nodelay(true)?;
+        let own_address = socket.local_addr().ok();
         if self.tls.mode != TlsMode::Disable {
             let mut request = BytesMut::new();
             postgres_protocol::message::frontend::ssl_request(&mut request);
@@ -217,7 +219,7 @@ impl Server {
                 let Ok(connector) = MakeTlsConnect::<TcpStream>::make_tls_connect(&mut connector, &self.name);
                 let socket = connector.connect(socket).await?;
                 let binding = socket.channel_binding();
-                return Ok((Box::new(socket), binding));
+                return Ok((Box::new(socket), binding, own_address));
             }
             if self.tls.mode != TlsMode::Prefer {
                 return Err(Error::new(
@@ -226,7 +228,7 @@ impl Server {
                 ));
             }
         }
-        Ok((Box::new(socket), ChannelBinding::none()))
+        Ok((Box::new(socket), ChannelBinding::none(), own_address))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Runs statements.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
@@ -43,6 +43,8 @@ struct Link {
     own_timeout_ms: Option<u64>,
     /// Whether the account has its own limit on an idle transaction.
     limits_idling: bool,
+    /// Whether the server sees this very socket. Through a pooler, a prepared statement would be lost or shared.
+    is_direct: bool,
     /// hypopg's schema, and the index that the next read is to suppose.
     trial: Option<(String, String)>,
     in_transaction: bool,
@@ -76,7 +78,7 @@ impl Session {
 
     fn on(settings: &Settings, server: &Server) -> Result<Self> {
         let runtime = Blocking::new()?;
-        let (socket, token) = runtime.block_on(settings.sign_in(server))?;
+        let (socket, token, own_address) = runtime.block_on(settings.sign_in(server))?;
         runtime.limit_opening(server.timeout);
         let link = Link {
             wire: Wire::new(socket),
@@ -84,6 +86,7 @@ impl Session {
             settings: vec!["standard_conforming_strings = on"],
             own_timeout_ms: None,
             limits_idling: false,
+            is_direct: false,
             trial: None,
             in_transaction: false,
             broken: false,
@@ -91,12 +94,20 @@ impl Session {
         let mut session = Self { link, runtime };
         let sql = "SELECT current_setting('extra_float_digits')::int < 1, current_setting('bytea_output') <> 'hex', \
                    (extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::bigint, \
-                   current_setting('idle_in_transaction_session_timeout') <> '0'";
+                   current_setting('idle_in_transaction_session_timeout') <> '0', \
+                   CASE WHEN current_setting('plan_cache_mode', true) IS NOT NULL THEN inet_client_addr() END, inet_client_port()";
         for row in Rows::read(&mut session, sql, &[])? {
             session.link.settings.extend(row.flag(0).then_some("extra_float_digits = 3"));
             session.link.settings.extend(row.flag(1).then_some("bytea_output = hex"));
             session.link.own_timeout_ms = row.count(2).filter(|&limit| limit > 0);
             session.link.limits_idling = row.flag(3);
+            let seen = row
+                .str(4)
+                .parse()
+                .ok()
+                .zip(row.str(5).parse().ok())
+                .map(|(ip, port)| SocketAddr::new(ip, port));
+            session.link.is_direct = seen.is_some() && seen == own_address;
         }
         Ok(session)
     }
@@ -117,20 +128,29 @@ impl Session {
         // A statement that could not be queued leaves the count of owed answers wrong.
         link.broken |= !link.wire.outgoing.is_empty()
             || result.as_ref().is_err_and(|error| error.kind == ErrorKind::Connection);
+        if result.is_err() {
+            link.wire.kept.clear();
+        }
         link.wire.shrink();
         result
     }
 
-    /// Runs several reads of the driver's own, each with its parameters, in one round trip.
-    pub fn read_each(&mut self, reads: &[(String, Vec<&str>)]) -> Result<Vec<Rows>> {
+    /// Runs several reads of the driver's own, each with its parameters, in one round trip. Planning one that is
+    /// about a single table takes longer than running it, so with `keep_plans` the next table is spared that.
+    pub fn read_each(&mut self, reads: &[(String, Vec<&str>)], keep_plans: bool) -> Result<Vec<Rows>> {
         self.drive(async |link| {
             let alone = !link.in_transaction;
             if alone {
                 link.wire.command("BEGIN READ ONLY")?;
             }
             link.queue_settings("LOCAL", None)?;
+            let keeps = keep_plans && alone && link.is_direct;
+            if keeps {
+                link.wire.command("SET LOCAL plan_cache_mode = force_generic_plan")?;
+            }
             for (sql, params) in reads {
-                link.wire.bind(sql, &params.iter().map(Cell::text).collect::<Vec<_>>())?;
+                let params: Vec<_> = params.iter().map(Cell::text).collect();
+                if keeps { link.wire.bind_kept(sql, &params) } else { link.wire.bind(sql, &params) }?;
                 frontend::describe(b'P', "", &mut link.wire.outgoing)?;
                 frontend::execute("", 0, &mut link.wire.outgoing)?;
             }
@@ -169,6 +189,7 @@ impl Session {
             link.in_transaction = false;
             link.wire.script(verb)?;
             link.wire.script("DISCARD ALL")?;
+            link.wire.kept.clear();
             link.wire.send().await?;
             link.wire.finish_group().await
         })
@@ -196,6 +217,7 @@ impl Link {
             self.wire.command("ROLLBACK")?;
         }
         self.wire.command("DISCARD ALL")?;
+        self.wire.kept.clear();
         self.wire.sync();
         Ok(())
     }

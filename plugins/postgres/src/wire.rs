@@ -26,23 +26,48 @@ pub struct Wire {
     owed: usize,
     /// The transaction status in the last one.
     pub status: u8,
+    /// The statements that are prepared. Clearing it is always safe.
+    pub kept: Vec<String>,
 }
 
 impl Wire {
     pub fn new(socket: Socket) -> Self {
-        Self { socket, outgoing: BytesMut::new(), incoming: BytesMut::new(), owed: 0, status: b'I' }
+        Self {
+            socket,
+            outgoing: BytesMut::new(),
+            incoming: BytesMut::new(),
+            owed: 0,
+            status: b'I',
+            kept: Vec::new(),
+        }
     }
 
     /// Queues a statement under the unnamed portal, which a transaction pooler allows.
     pub fn bind(&mut self, sql: &str, params: &[Cell<'_>]) -> Result<()> {
-        let unfit = |why: &str| Error::new(ErrorKind::Statement, why);
-        frontend::parse("", sql, [], &mut self.outgoing).map_err(|_| unfit("the statement holds a NUL"))?;
+        frontend::parse("", sql, [], &mut self.outgoing)
+            .map_err(|_| Error::new(ErrorKind::Statement, "the statement holds a NUL"))?;
+        self.bind_to("", params)
+    }
+
+    /// The same, for a statement whose plan the server is to keep.
+    pub fn bind_kept(&mut self, sql: &str, params: &[Cell<'_>]) -> Result<()> {
+        let known = self.kept.iter().position(|kept| kept == sql);
+        let name = format!("sqldock_{}", known.unwrap_or(self.kept.len()));
+        if known.is_none() {
+            frontend::close(b'S', &name, &mut self.outgoing)?;
+            frontend::parse(&name, sql, [], &mut self.outgoing)?;
+            self.kept.push(sql.to_owned());
+        }
+        self.bind_to(&name, params)
+    }
+
+    fn bind_to(&mut self, statement: &str, params: &[Cell<'_>]) -> Result<()> {
         let write = |param: &Cell<'_>, buffer: &mut BytesMut| {
             values::write_text(param, buffer);
             Ok(if *param == Cell::Null { IsNull::Yes } else { IsNull::No })
         };
-        frontend::bind("", "", [], params, write, [], &mut self.outgoing)
-            .map_err(|_| unfit("too many parameters"))
+        frontend::bind("", statement, [], params, write, [], &mut self.outgoing)
+            .map_err(|_| Error::new(ErrorKind::Statement, "too many parameters"))
     }
 
     /// Queues a statement of the driver's own that gives no rows.
