@@ -33,6 +33,9 @@ impl Address {
         address.scheme = scheme.to_ascii_lowercase();
         for pair in keys.split('&').filter(|pair| !pair.is_empty()) {
             let (key, value) = pair.split_once('=').ok_or_else(|| bad("a key in the URL has no value"))?;
+            if !is_key(key) {
+                return Err(bad("a key in the URL is not a name; write `&` in a value as %26"));
+            }
             address.set(key, decode(value));
         }
         Ok(address)
@@ -46,9 +49,7 @@ impl Address {
         // A `?` in a password is not followed by a key, or has no valid host before it.
         let starts_keys = |&at: &usize| {
             let key = rest[at + 1..].split_once('=').map_or("", |(key, _)| key);
-            !key.is_empty()
-                && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
-                && Self::locate(&rest[..at]).is_ok()
+            is_key(key) && Self::locate(&rest[..at]).is_ok()
         };
         let keys_at = rest.match_indices('?').map(|(at, _)| at).find(starts_keys);
         let (place, keys) = keys_at.map_or((rest, ""), |at| (&rest[..at], &rest[at + 1..]));
@@ -65,11 +66,18 @@ impl Address {
             .extend(password.map(|password| format!(":{}", utf8_percent_encode(password, NON_ALPHANUMERIC))));
         let keys: Vec<_> = keys
             .split('&')
-            .filter(|pair| !pair.is_empty() && !pair.to_ascii_lowercase().starts_with("password="))
+            .filter(|pair| {
+                !pair.is_empty()
+                    && !pair.to_ascii_lowercase().replace(['-', '_'], "").starts_with("password=")
+            })
             .collect();
         let sign = |sign, part: &str| if part.is_empty() { "" } else { sign };
         let (hosts, keys) = (hosts.unwrap_or(own_hosts), keys.join("&"));
-        Ok(format!("{scheme}://{account}{}{hosts}{path}{}{keys}", sign("@", &account), sign("?", &keys)))
+        let url =
+            format!("{scheme}://{account}{}{hosts}{path}{}{keys}", sign("@", &account), sign("?", &keys));
+        // What has come to stand at the end would be trimmed.
+        let (kept, end) = url.split_at(url.trim_end_matches(|c: char| c.is_whitespace() || c == '?').len());
+        Ok(format!("{kept}{}", utf8_percent_encode(end, NON_ALPHANUMERIC)))
     }
 
     /// A target's URL, with its options added as keys.
@@ -215,6 +223,10 @@ fn decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8().map_or_else(|_| text.to_owned(), Into::into)
 }
 
+fn is_key(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+}
+
 fn bad(message: &str) -> Error {
     Error::new(ErrorKind::Settings, message)
 }
@@ -222,6 +234,14 @@ fn bad(message: &str) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_rewritten_url_changes_only_its_password() {
+        assert!(Address::parse("db://h/d?password=a&b/c=d").is_err());
+        let url = Address::rewritten("db://h/d?user=a &Pass_word=old", Some("new"), None).unwrap();
+        let address = Address::parse(&url).unwrap();
+        assert_eq!((address.user.as_deref(), address.password.as_deref()), (Some("a "), Some("new")));
+    }
 
     #[test]
     fn passwords_keep_their_reserved_characters() {
