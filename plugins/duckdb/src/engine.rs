@@ -45,9 +45,11 @@ fn c_string(text: &str) -> Result<CString> {
 ///
 /// `message` must be null or a C string.
 unsafe fn engine_error(message: *const c_char) -> Error {
-    // SAFETY: by the caller.
-    let text =
-        if message.is_null() { "".into() } else { unsafe { CStr::from_ptr(message) }.to_string_lossy() };
+    let text = match message.is_null() {
+        true => "".into(),
+        // SAFETY: by the caller.
+        false => unsafe { CStr::from_ptr(message) }.to_string_lossy(),
+    };
     let first = text.lines().next().unwrap_or("the statement failed");
     let (class, rest) = first.split_once(" Error: ").unwrap_or(("", first));
     let kind = match class {
