@@ -45,6 +45,7 @@ impl Address {
     fn split(url: &str) -> Result<(&str, &str, &str)> {
         let url = url.trim();
         let (scheme, rest) = (url.strip_prefix("jdbc:").unwrap_or(url).split_once("://"))
+            .filter(|(scheme, _)| !scheme.starts_with(char::is_whitespace) && !scheme.starts_with("jdbc"))
             .ok_or_else(|| bad("the URL does not start with `scheme://`"))?;
         // A `?` in a password is not followed by a key, or has no valid host before it.
         let starts_keys = |&at: &usize| {
@@ -75,9 +76,9 @@ impl Address {
         let (hosts, keys) = (hosts.unwrap_or(own_hosts), keys.join("&"));
         let url =
             format!("{scheme}://{account}{}{hosts}{path}{}{keys}", sign("@", &account), sign("?", &keys));
-        // What has come to stand at the end would be trimmed.
-        let (kept, end) = url.split_at(url.trim_end_matches(|c: char| c.is_whitespace() || c == '?').len());
-        Ok(format!("{kept}{}", utf8_percent_encode(end, NON_ALPHANUMERIC)))
+        // A space that has come to stand at the end would be trimmed.
+        let guard = if keys.is_empty() { "?" } else { "&" };
+        Ok(if url.ends_with(char::is_whitespace) { url + guard } else { url })
     }
 
     /// A target's URL, with its options added as keys.
@@ -238,6 +239,9 @@ mod tests {
     #[test]
     fn a_rewritten_url_changes_only_its_password() {
         assert!(Address::parse("db://h/d?password=a&b/c=d").is_err());
+        assert!(Address::parse("jdbc:jdbc://h/d").is_err());
+        let odd = Address::rewritten("db://h/d?host=%db?", None, None).unwrap();
+        assert_eq!(Address::parse(&odd).unwrap().keys[0].1, "%db?");
         let url = Address::rewritten("db://h/d?user=a &Pass_word=old", Some("new"), None).unwrap();
         let address = Address::parse(&url).unwrap();
         assert_eq!((address.user.as_deref(), address.password.as_deref()), (Some("a "), Some("new")));
