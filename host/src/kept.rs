@@ -9,7 +9,10 @@ use std::{
 use parking_lot::Mutex;
 use sqldock_plugin_api::{Cell, Sink};
 
-use crate::failure::{Failure, Result};
+use crate::{
+    failure::{Failure, Result},
+    state::random_hex,
+};
 
 pub const LIFE: Duration = Duration::from_secs(600);
 pub const MAX_RESULT_BYTES: usize = 32 << 20;
@@ -94,8 +97,7 @@ pub struct Shelf(Mutex<Vec<Entry>>);
 impl Shelf {
     /// Keeps a result, and gives its id.
     pub fn put(&self, owner: &str, connection: &str, result: Arc<Kept>) -> Result<String> {
-        let number = getrandom::u32().map_err(|error| Failure::host(error.to_string()))?;
-        let id = format!("r{number:08x}");
+        let id = format!("r{}", random_hex(4)?);
         self.drop_expired();
         let mut entries = self.0.lock();
         entries.push(Entry {

@@ -25,7 +25,7 @@ use crate::{
     kept::Shelf,
     spelling::advice,
     state::Store,
-    supervisor::supervise,
+    supervisor::{supervise, supervise_in_background},
     tools::{self, Saved, Tool},
     workers,
 };
@@ -270,9 +270,7 @@ impl Service {
                 }
                 Ok(())
             });
-            workers::in_background(
-                async move { drop(supervise(&watched, work, std::future::pending()).await) },
-            );
+            supervise_in_background(watched, work);
         });
     }
 

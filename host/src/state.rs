@@ -19,8 +19,7 @@ use crate::{
     failure::{Failure, Result},
     ops::{query, transaction::Transaction},
     pool::PoolLimits,
-    supervisor::supervise,
-    workers,
+    supervisor::supervise_in_background,
 };
 
 /// Each entry takes the tables from one version to the next. A released entry never changes.
@@ -88,13 +87,8 @@ impl Store {
     fn with_tables<T>(&self, work: impl FnOnce(&Database, &Call) -> Result<T>) -> Result<T> {
         let call = Arc::new(Call::new(self.budget, Record::default()));
         // The caller's own time limit does not reach the store's connection.
-        let ((_working, ended), watched) = (tokio::sync::oneshot::channel::<()>(), call.clone());
-        workers::in_background(async move {
-            drop(
-                supervise(&watched, Box::pin(async { ended.await.ok().map(Ok) }), std::future::pending())
-                    .await,
-            );
-        });
+        let (_working, ended) = tokio::sync::oneshot::channel::<()>();
+        supervise_in_background(call.clone(), Box::pin(async { ended.await.ok().map(Ok) }));
         let attempt = || {
             let database = self
                 .database

@@ -1,6 +1,6 @@
 //! Stops a call that passes its deadline or is cancelled.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -52,4 +52,12 @@ pub async fn supervise<T>(
         hold.slot.abandon();
     }
     Err(call.abandoned(why))
+}
+
+/// The same for the host's own work, which no caller waits on or can cancel.
+pub fn supervise_in_background(
+    call: Arc<Call>,
+    work: impl Future<Output = Option<Result<()>>> + Unpin + Send + 'static,
+) {
+    workers::in_background(async move { drop(supervise(&call, work, std::future::pending()).await) });
 }

@@ -39,6 +39,20 @@ def clean_env(home, **variables):
     return {"PATH": os.environ["PATH"], "HOME": str(home), **variables}
 
 
+def run(home, *arguments, **env):
+    """Runs a terminal command to its end."""
+    return subprocess.run(
+        [SQLDOCK, *map(str, arguments)],
+        cwd=home,
+        env=clean_env(home, **env),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=60,
+        check=False,
+    )
+
+
 class Server:
     """An MCP server on stdio, as a context manager. Its log goes to a file in `home`."""
 

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
 import pytest
-from support import SQLDOCK, TOOLS, Server, clean_env, eventually, free_port
+from support import SQLDOCK, TOOLS, Server, clean_env, eventually, free_port, run
 
 MYSQLS = ("mysql", "mariadb")
 SERVERS = ("postgres", *MYSQLS)
@@ -112,19 +112,6 @@ def tools(server):
     return {tool["name"]: tool for tool in server.request("tools/list", {})["result"]["tools"]}
 
 
-def terminal(home, *arguments, **variables):
-    return subprocess.run(
-        [SQLDOCK, *map(str, arguments)],
-        cwd=home,
-        env=clean_env(home, **variables),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=60,
-        check=False,
-    )
-
-
 @on(*ENGINES)
 def test_what_is_no_read_is_refused_by_every_reading_tool(db, serve, files):
     mysql = [
@@ -164,7 +151,7 @@ def test_what_is_no_read_is_refused_by_every_reading_tool(db, serve, files):
 
 @on("postgres")
 def test_a_superuser_is_warned_of(db, tmp_path):
-    done = terminal(tmp_path, "doctor", db.url)
+    done = run(tmp_path, "doctor", db.url)
     assert done.returncode == 1
     assert any("WARNING" in line and "SUPERUSER" in line for line in done.stdout.splitlines())
 
@@ -477,7 +464,7 @@ def test_the_email_mask_hides_a_second_address(serve):
 @on("sqlite")
 def test_a_misspelled_key_stops_start_up(db, tmp_path):
     (tmp_path / "a.toml").write_text(f'[connections.a]\nurl = "{db.url}"\nacess = "read_only"\n')
-    done = terminal(tmp_path, "--config", "a.toml")
+    done = run(tmp_path, "--config", "a.toml")
     assert done.returncode == 2
     assert "acess" in done.stderr
 
@@ -486,8 +473,8 @@ def test_a_misspelled_key_stops_start_up(db, tmp_path):
 def test_an_unset_variable_in_an_env_file_drops_no_rule(db, tmp_path):
     (tmp_path / "a.env").write_text("DB_DENY_TABLES=${CLOSED_TABLES}\n")
     arguments = ["--env-file", "a.env", "query", "SELECT * FROM vault", db.url]
-    assert "Refused by" in terminal(tmp_path, *arguments, CLOSED_TABLES="vault").stderr
-    done = terminal(tmp_path, *arguments)
+    assert "Refused by" in run(tmp_path, *arguments, CLOSED_TABLES="vault").stderr
+    done = run(tmp_path, *arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert "CLOSED_TABLES" in done.stderr
 
@@ -505,6 +492,6 @@ def test_an_export_cannot_replace_the_audit_file(db, tmp_path, files):
     audit.write_text("")
     export = json.dumps({"table": "t", "path": audit.name, "overwrite": True})
     settings = {"DB_FILES_DIR": str(files), "DB_AUDIT_FILE": str(audit)}
-    done = terminal(tmp_path, "call", "data_export", export, db.url, **settings)
+    done = run(tmp_path, "call", "data_export", export, db.url, **settings)
     assert "9223372036854775805" not in audit.read_text()
     assert "audit" in done.stderr

@@ -18,7 +18,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from support import SQLDOCK, TOOLS, Server, clean_env, eventually, free_port
+from support import SQLDOCK, TOOLS, Server, clean_env, eventually, free_port, run
 
 MODULES = TOOLS / "replaced/node_modules"
 EASY_MYSQL = (TOOLS / "node/bin/node", MODULES / "easy-mysql-mcp/build/index.js")
@@ -55,19 +55,6 @@ READING = {
 WRITING = READING | {"mysql_execute", "mysql_batch_execute", "mysql_import_csv"}
 ADVANCED = WRITING | {"mysql_schema_execute"}
 APPROVING = {"mysql_run_approved_command", "mysql_list_pending_approvals", "mysql_cancel_approval"}
-
-
-def run(home, *arguments, **env):
-    return subprocess.run(
-        [SQLDOCK, *map(str, arguments)],
-        cwd=home,
-        env=clean_env(home, **env),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=60,
-        check=False,
-    )
 
 
 def without(fields, *names):

@@ -17,7 +17,7 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 import pytest
-from support import SQLDOCK, TOOLS, Server, clean_env
+from support import SQLDOCK, TOOLS, Server, clean_env, run
 
 PASSWORD = "Marked p@ss/é#$x%41"
 POSTGRES = urlsplit(os.environ["SQLDOCK_TEST_POSTGRES_URL"])
@@ -27,19 +27,6 @@ CREATE TABLE people (id INT PRIMARY KEY, name TEXT, password_hash TEXT, email TE
   ssn TEXT, email_verified INT, shipping TEXT);
 INSERT INTO people VALUES (1, 'Ada', 'h4sh', 'ada@example.test', '555-010-1234', '078-05-1120', 1, 'post');
 """
-
-
-def run(home, *arguments, **env):
-    return subprocess.run(
-        [SQLDOCK, *map(str, arguments)],
-        cwd=home,
-        env=clean_env(home, **env),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=60,
-        check=False,
-    )
 
 
 def sqlite_file(path, script=PEOPLE):

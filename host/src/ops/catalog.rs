@@ -76,7 +76,7 @@ pub fn find(
     detail: Detail,
 ) -> Result<Redacted> {
     let readings = database.policy.readings(name, schema);
-    let failure = match link.guard().describe(&readings, detail).map_err(Failure::from) {
+    let mut failure = match link.guard().describe(&readings, detail).map_err(Failure::from) {
         Err(failure) if failure.is_unknown_name() => failure,
         found => return found,
     };
@@ -91,7 +91,7 @@ pub fn find(
     if let [only] = all.iter().filter(meant).collect::<Vec<_>>()[..] {
         return Ok(link.guard().describe(std::slice::from_ref(&only.name), detail)?);
     }
-    let mut failure = failure;
+
     if let Some(near) = nearest_tables(database, readings.last().map_or(name, |name| &name.name), &all) {
         failure.notes.retain(|(label, _)| *label != "Hint");
         failure = failure.hint(near);
