@@ -56,6 +56,8 @@ impl Link<'_> {
             return error;
         }
         let message = match (&error.constraint, error.kind) {
+            // A partition's own constraint is named after it.
+            (Some(_), _) if self.session.met_guarded_partitions => "a constraint failed".into(),
             (Some(constraint), _) => format!("the constraint `{constraint}` failed"),
             (None, ErrorKind::UnknownName) => "a table, column or function is unknown".into(),
             (None, ErrorKind::Syntax) => "the statement does not parse".into(),

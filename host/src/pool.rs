@@ -129,7 +129,8 @@ impl Pool {
         let reused = idle.is_some();
         let open = idle.map_or_else(|| self.connect(), Ok)?;
         let hold = Hold { canceller: open.canceller.clone(), slot: slot.clone() };
-        let session = Session { open: Some(open), slot, call, reused, broken: false };
+        let session =
+            Session { open: Some(open), slot, call, reused, met_guarded_partitions: false, broken: false };
         call.hold(hold)?;
         Ok(session)
     }
@@ -163,6 +164,8 @@ pub struct Session<'c> {
     pub call: &'c Call,
     /// Whether it sat in the pool, where it may have died unseen.
     pub reused: bool,
+    /// Whether a statement of this loan could write to a partition whose name is not to be told.
+    pub met_guarded_partitions: bool,
     broken: bool,
 }
 
@@ -200,6 +203,7 @@ impl Session<'_> {
         options: RunOptions,
         sink: &mut dyn Sink,
     ) -> DriverResult<Outcome> {
+        self.met_guarded_partitions |= statement.meets_guarded_partitions();
         self.unless_stopped(|connection| {
             connection.run(&Statement { sql: statement.sql(), params, options }, sink)
         })
@@ -238,7 +242,8 @@ impl Session<'_> {
     }
 
     /// Loads rows in bulk, in place of the INSERT that was approved for them.
-    pub fn load(&mut self, _insert: &Approved<'_>, load: &Selection, cells: &[Cell<'_>]) -> DriverResult<()> {
+    pub fn load(&mut self, insert: &Approved<'_>, load: &Selection, cells: &[Cell<'_>]) -> DriverResult<()> {
+        self.met_guarded_partitions |= insert.meets_guarded_partitions();
         self.unless_stopped(|connection| connection.load(load, cells))
     }
 

@@ -122,6 +122,10 @@ pub struct Table {
     /// The relations whose rows it also shows, at any distance.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub descendants: Vec<Relative>,
+    /// The columns whose values decide which of its partitions or children holds a row. With partitions that
+    /// have no names as tables, those of every level. Since 1.1.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub partition_columns: Vec<String>,
     /// Whether a rollback leaves its changes in place.
     #[serde(skip_serializing_if = "is_default")]
     pub no_rollback: bool,
@@ -156,6 +160,12 @@ pub struct Relative {
     pub name: Name,
     /// Whether the lower of the two is a partition, and not a table in its own right.
     pub partition: bool,
+    /// Its own [`Table::partition_columns`]. Since 1.1.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub partition_columns: Vec<String>,
+    /// Whether a trigger, or a key that points at it, is its own and not an ancestor's. Since 1.1.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reacts: bool,
 }
 
 /// A column.

@@ -80,6 +80,8 @@ pub struct Dialect {
     pub groups_by_table_key: bool,
     /// Names for a row's identity column, such as `rowid`.
     pub row_id_names: Vec<String>,
+    /// Names that tell which partition holds a row, in a statement or a trigger, such as `tableoid`. Since 1.1.
+    pub row_place_names: Vec<String>,
     /// What ends a subquery so that no outer condition is moved into it.
     pub fence: String,
     /// SQL for the `last4` mask, with `{}` for the column. Without it the column is redacted.

@@ -27,6 +27,7 @@ mod guidance;
 mod hook;
 mod hosting;
 mod indirect_writes;
+mod partitions;
 mod properties;
 mod protocol;
 mod reading;

@@ -24,6 +24,7 @@ pub struct Approved<'s> {
     row_filter: Option<RowFilter>,
     /// Where the read that it runs starts, if that could cost any amount.
     runs_from: Option<usize>,
+    pub(crate) meets_guarded_partitions: bool,
 }
 
 /// The host's own mark inside a transaction.
@@ -67,7 +68,15 @@ impl<'s> Approved<'s> {
             }
             _ => None,
         };
-        Self { sql, original: tokens.sql, needs: judged.needs, shifts, row_filter: None, runs_from }
+        Self {
+            sql,
+            original: tokens.sql,
+            needs: judged.needs,
+            shifts,
+            row_filter: None,
+            runs_from,
+            meets_guarded_partitions: false,
+        }
     }
 
     pub(crate) fn filtered(self, row_filter: Option<RowFilter>) -> Self {
@@ -82,6 +91,7 @@ impl<'s> Approved<'s> {
             shifts: Vec::new(),
             row_filter: None,
             runs_from: None,
+            meets_guarded_partitions: false,
         }
     }
 
@@ -119,6 +129,11 @@ impl<'s> Approved<'s> {
     /// Which rows of its result may be shown, if not all.
     pub fn row_filter(&self) -> Option<&RowFilter> {
         self.row_filter.as_ref()
+    }
+
+    /// Whether it may write to a partition that a guarded column chooses, and whose name must not be told.
+    pub fn meets_guarded_partitions(&self) -> bool {
+        self.meets_guarded_partitions
     }
 
     /// Whether the text to run differs from the caller's.

@@ -114,7 +114,7 @@ async fn named(api: &Api, name: &Name) -> Result<Option<Table>> {
         ancestors: members.iter().flat_map(|table| table.ancestors.clone()).collect(),
         descendants: members
             .into_iter()
-            .map(|table| Relative { name: table.name, partition: false })
+            .map(|table| Relative { name: table.name, ..Relative::default() })
             .collect(),
         columns,
         ..Table::default()

@@ -107,7 +107,7 @@ pub fn table(settings: &Settings, found: &Value) -> Table {
         estimated_rows: count(&found["numRows"]).filter(|_| kind != TableKind::View),
         total_bytes: count(&found["numBytes"]).filter(|_| kind != TableKind::View),
         ancestors: originals
-            .map(|original| Relative { name: name(settings, original, "tableId"), partition: false })
+            .map(|original| Relative { name: name(settings, original, "tableId"), ..Relative::default() })
             .collect(),
         definition: view["query"].as_str().map(str::to_owned),
         facts: facts(found),

@@ -15,7 +15,7 @@ use crate::{
 
 const SYSTEM_SCHEMAS: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
 const TABLES: &str = "SELECT table_schema, table_name, table_type, engine, table_comment, table_rows, \
-    data_length + index_length FROM information_schema.tables";
+                      data_length + index_length FROM information_schema.tables";
 const COLUMNS: &str = "SELECT table_schema, table_name, column_name, column_type, data_type, is_nullable, \
     column_default, extra, column_comment, generation_expression, privileges, column_key, ordinal_position \
     FROM information_schema.columns";
@@ -123,6 +123,39 @@ fn unescape(sql: &str) -> String {
     }
 }
 
+fn only(name: &Name) -> String {
+    format!("WHERE table_schema = {} AND table_name = {}", literal(&name.schema), literal(&name.name))
+}
+
+/// The table's own options do not always say that it is partitioned.
+fn partition_levels(table: &Name) -> String {
+    format!(
+        "SELECT DISTINCT partition_method, partition_expression, subpartition_method, subpartition_expression \
+         FROM information_schema.partitions {}",
+        only(table)
+    )
+}
+
+fn add_partition_columns(table: &mut Table, levels: &Rows) {
+    let levels =
+        levels.rows.iter().flat_map(|row| [0, 2].map(|at| (row.str(at), row.str(at + 1).to_lowercase())));
+    let has_key = table.columns.iter().any(|column| column.primary_key);
+    for (method, sql) in levels.filter(|(method, _)| !method.is_empty()) {
+        let is_used = |column: &&Column| {
+            let (name, mut words) =
+                (column.name.to_lowercase(), sql.split(|c: char| !c.is_alphanumeric() && !"_$".contains(c)));
+            match sql.is_empty() {
+                // `KEY ()` means the primary key. Any other level that does not say may use any column.
+                true => column.primary_key || !(method.ends_with("KEY") && has_key),
+                false => sql.contains(&quote(&name)) || words.any(|word| word == name),
+            }
+        };
+        table
+            .partition_columns
+            .extend(table.columns.iter().filter(is_used).map(|column| column.name.clone()));
+    }
+}
+
 fn named(session: &mut Session, name: &Name, detail: Detail) -> Result<Option<Table>> {
     let name = match if name.schema.is_empty() { session.database() } else { &name.schema } {
         own if own.eq_ignore_ascii_case("information_schema") => {
@@ -134,14 +167,17 @@ fn named(session: &mut Session, name: &Name, detail: Detail) -> Result<Option<Ta
     if name.to_string().chars().any(|c| c > '\u{ffff}') {
         return Ok(None);
     }
-    let filter =
-        format!("WHERE table_schema = {} AND table_name = {}", literal(&name.schema), literal(&name.name));
+    let filter = only(&name);
     if detail == Detail::Full
         && let Some(table) = in_full(session, &name)?
     {
         return Ok(Some(table));
     }
-    let [rows, columns] = session.read_all([format!("{TABLES} {filter}"), format!("{COLUMNS} {filter}")])?;
+    let [rows, columns, levels] = session.read_all([
+        format!("{TABLES} {filter}"),
+        format!("{COLUMNS} {filter}"),
+        partition_levels(&name),
+    ])?;
     // Some of the catalog's comparisons ignore case where the server does not.
     let exact = !session.folds_tables;
     let Some(mut found) =
@@ -154,6 +190,7 @@ fn named(session: &mut Session, name: &Name, detail: Detail) -> Result<Option<Ta
             session.read_all([format!("SELECT view_definition FROM information_schema.views {filter}")])?;
         found.definition = rows.rows.first().and_then(|row| row.optional(0));
     }
+    add_partition_columns(&mut found, &levels);
     Ok(Some(found))
 }
 
@@ -191,7 +228,8 @@ fn in_full(session: &mut Session, name: &Name) -> Result<Option<Table>> {
     let Some(mut found) = rows.rows.first().map(table).filter(|found| found.kind == TableKind::Table) else {
         return Ok(None);
     };
-    create_table::read(create.rows.first().map_or("", |row| row.str(1)), &mut found);
+    let create = create.rows.first().map_or("", |row| row.str(1));
+    create_table::read(create, &mut found);
     let trigger = |row: Row| Trigger {
         name: row.text(0),
         events: vec![row.text(1)],
@@ -199,6 +237,10 @@ fn in_full(session: &mut Session, name: &Name) -> Result<Option<Table>> {
     };
     found.triggers = triggers.into_iter().map(trigger).collect();
     found.referenced_by = referring_keys(session, &referrers.rows)?;
+    if create.contains("PARTITION BY") {
+        let [levels] = session.read_all([partition_levels(name)])?;
+        add_partition_columns(&mut found, &levels);
+    }
     Ok(Some(found))
 }
 

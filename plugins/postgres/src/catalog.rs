@@ -36,7 +36,7 @@ pub fn tables(db: &mut Session, query: &TableQuery) -> Result<Vec<Table>> {
         "SELECT c.oid, n.nspname, c.relname, CASE WHEN {IS_SYSTEM} THEN 't' ELSE c.relkind END, d.description, \
            CASE WHEN c.relkind <> 'v' THEN c.reltuples::bigint END, \
            nullif(c.relpages, 0) * current_setting('block_size')::bigint, \
-           c.relhassubclass OR c.oid IN (SELECT inhrelid FROM pg_inherits), {view} \
+           c.relhassubclass OR c.relkind = 'p' OR c.oid IN (SELECT inhrelid FROM pg_inherits), {view} \
          FROM {relations} \
          LEFT JOIN pg_description d ON d.objoid = c.oid AND d.classoid = 'pg_class'::regclass AND d.objsubid = 0 \
          WHERE {condition} ORDER BY c.oid"
@@ -137,20 +137,48 @@ fn table(row: &Row) -> Table {
     }
 }
 
+/// The columns that divide the rows of the relation `c`: those in its partition key, or those that its children
+/// inherit and check for themselves, as partitions were once made. Number 0 is the whole row.
+const PARTITION_COLUMNS: &str = "CASE WHEN c.relkind = 'p' OR c.relhassubclass THEN array_to_string(ARRAY( \
+    SELECT a.attname FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped AND CASE c.relkind \
+    WHEN 'p' THEN (SELECT a.attnum = ANY (partattrs) OR partexprs::text ~ (':varattno (0|' || a.attnum || ') ') \
+      FROM pg_partitioned_table WHERE partrelid = c.oid) \
+    ELSE a.attname IN (SELECT own.attname FROM pg_inherits i \
+      JOIN pg_constraint k ON k.conrelid = i.inhrelid AND k.contype = 'c' AND k.coninhcount = 0 \
+      JOIN pg_attribute own ON own.attrelid = k.conrelid AND k.conkey && ARRAY[0, own.attnum]::int2[] \
+      WHERE i.inhparent = c.oid) END), chr(31)) END";
+
 fn add_relatives(db: &mut dyn Connection, found: &mut Found, oids: &str) -> Result<()> {
-    let sql = "WITH RECURSIVE line (lower, upper) AS ( \
+    // Each table also stands as its own relative, for its key.
+    let sql = format!(
+        "WITH RECURSIVE line (lower, upper) AS ( \
                  SELECT inhrelid, inhparent FROM pg_inherits \
-                 UNION SELECT l.lower, i.inhparent FROM line l JOIN pg_inherits i ON i.inhrelid = l.upper) \
-               SELECT side.own, side.upward, n.nspname, c.relname, low.relispartition \
-               FROM line l CROSS JOIN LATERAL (VALUES (l.lower, l.upper, true), (l.upper, l.lower, false)) side (own, other, upward) \
-               JOIN pg_class c ON c.oid = side.other JOIN pg_namespace n ON n.oid = c.relnamespace \
-               JOIN pg_class low ON low.oid = l.lower \
-               WHERE side.own = ANY ($1::oid[]) ORDER BY 3, 4";
-    for row in Rows::read(db, sql, &[oids])? {
-        if let Some(table) = found.of(&row) {
-            let side = if row.flag(1) { &mut table.ancestors } else { &mut table.descendants };
-            side.push(Relative { name: Name::new(row.str(2), row.str(3)), partition: row.flag(4) });
-        }
+                 UNION SELECT l.lower, i.inhparent FROM line l JOIN pg_inherits i ON i.inhrelid = l.upper), \
+               pairs (own, other, upward, lower) AS ( \
+                 SELECT lower, upper, true, lower FROM line WHERE lower = ANY ($1::oid[]) \
+                 UNION ALL SELECT upper, lower, false, lower FROM line WHERE upper = ANY ($1::oid[]) \
+                 UNION ALL SELECT oid, oid, NULL, oid FROM unnest($1::oid[]) oid), \
+               others AS ( \
+                 SELECT c.oid, n.nspname, c.relname, {PARTITION_COLUMNS} AS key, c.relhastriggers AND EXISTS ( \
+                   SELECT FROM pg_trigger t WHERE tgrelid = c.oid AND coalesce(to_jsonb(t) ->> 'tgparentid', '0') = '0' \
+                   AND (NOT tgisinternal OR tgconstraint IN (SELECT oid FROM pg_constraint WHERE confrelid = c.oid AND conparentid = 0))) AS reacts \
+                 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid IN (SELECT other FROM pairs) OFFSET 0) \
+               SELECT p.own, p.upward, o.nspname, o.relname, low.relispartition, o.key, o.reacts \
+               FROM pairs p JOIN others o ON o.oid = p.other JOIN pg_class low ON low.oid = p.lower ORDER BY 3, 4"
+    );
+    for row in Rows::read(db, &sql, &[oids])? {
+        let Some(table) = found.of(&row) else { continue };
+        let partition_columns = list(row.str(5));
+        let side = match row.optional(1) {
+            Some(_) if row.flag(1) => &mut table.ancestors,
+            Some(_) => &mut table.descendants,
+            None => {
+                table.partition_columns = partition_columns;
+                continue;
+            }
+        };
+        let name = Name::new(row.str(2), row.str(3));
+        side.push(Relative { name, partition: row.flag(4), partition_columns, reacts: row.flag(6) });
     }
     Ok(())
 }

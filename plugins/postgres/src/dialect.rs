@@ -80,6 +80,7 @@ pub fn dialect() -> Dialect {
                 .into(),
         ),
         only_tables: true,
+        row_place_names: words("tableoid ctid tg_relid tg_relname tg_table_name tg_table_schema"),
         groups_by_table_key: true,
         fence: "OFFSET 0".into(),
         mask_last4: Some(

@@ -59,6 +59,13 @@ impl Effect {
         }
     }
 
+    /// Whether rows may go to another partition, which is a DELETE and an INSERT to the triggers.
+    pub(super) fn moves_rows_of(&self, table: &Table) -> bool {
+        let others = table.ancestors.iter().chain(&table.descendants).filter(|relative| relative.partition);
+        let own = table.partition_columns.iter().filter(|_| table.kind == TableKind::Partitioned);
+        others.flat_map(|relative| &relative.partition_columns).chain(own).any(|column| self.assigns(column))
+    }
+
     fn assigns(&self, column: &str) -> bool {
         matches!(self, Self::Update(columns) | Self::SetNull(columns)
             if columns.iter().any(|assigned| assigned == "*" || loose(assigned) == loose(column)))
@@ -113,6 +120,11 @@ impl Guard<'_> {
             let (name, effect, route) = step;
             let Some(table) = self.fetch(&name, Detail::Full)? else { continue };
             follow_keys(&table, &effect, &mut search);
+            let parts = table
+                .descendants
+                .iter()
+                .filter(|part| part.reacts && (part.partition || effect != Effect::Insert));
+            search.pending.extend(parts.map(|part| (part.name.clone(), effect.clone(), route)));
             let fired = self.follow_triggers(&table, &effect, &mut search)?;
             if table.kind == TableKind::View && !fired {
                 self.follow_view(&table, &effect, &mut search);

@@ -68,7 +68,7 @@ impl Guard<'_> {
     pub(super) fn screen(&mut self, table: Table) -> Result<Option<Arc<Verdict>>> {
         let plain = matches!(table.kind, TableKind::Table | TableKind::Partitioned);
         if plain && table.columns.iter().all(|column| column.generated.is_none()) {
-            return passed(self.judge_relation(&Arc::new(table)).map(Arc::new));
+            return passed(self.judge_for_reading(&Arc::new(table)).map(Arc::new));
         }
         if !self.policy.rules.allows_schema(&table.name.schema) {
             return Ok(None);

@@ -8,6 +8,7 @@ mod cascade;
 mod estimate;
 mod listing;
 mod metadata;
+mod partitions;
 mod relations;
 mod routines;
 mod scope;
@@ -52,6 +53,8 @@ pub struct Memory {
     lookups: Shared<Name, Option<Arc<Table>>>,
     verdicts: Shared<Name, std::result::Result<Arc<Verdict>, Refusal>>,
     routines: Shared<String, Arc<[Routine]>>,
+    /// The rule on each table's own partition key.
+    keys: Shared<Name, Option<Rule>>,
     /// The edits for each shape of read that has passed.
     edits: Shared<String, Arc<[Edit]>>,
 }
@@ -84,11 +87,13 @@ pub struct Guard<'g> {
     views: Vec<Name>,
     /// The routine bodies that the current statement or view has already led to.
     bodies: HashSet<String>,
+    /// The rule on a column that divides a table which the current statement or view has led to.
+    divided: Option<Rule>,
 }
 
 impl<'g> Guard<'g> {
     pub fn new(policy: &'g Policy, catalog: &'g mut dyn Catalog, memory: &'g Memory) -> Self {
-        Self { policy, catalog, memory, views: Vec::new(), bodies: HashSet::new() }
+        Self { policy, catalog, memory, views: Vec::new(), bodies: HashSet::new(), divided: None }
     }
 
     /// Gives the statement as it may run. With no data rules, the catalog is not asked.
@@ -97,6 +102,7 @@ impl<'g> Guard<'g> {
             return Ok(Approved::new(judged, &[]));
         }
         self.bodies.clear();
+        self.divided = None;
         let start = match judged.form {
             _ if judged.needs == Access::Admin => {
                 let message =
@@ -116,13 +122,14 @@ impl<'g> Guard<'g> {
         }
         let walked = self.walk(&judged.tokens, start, false)?;
         if start > 0 {
-            splice::check_plan(&judged.tokens, start, &walked)?;
+            splice::check_plan(&judged.tokens, start, &walked, self.divided)?;
         }
         if !judged.changes.is_empty() {
             self.reach(judged)?;
         }
         let edits = self.splice(&judged.tokens, &walked)?;
-        let approved = Approved::new(judged, &edits);
+        let mut approved = Approved::new(judged, &edits);
+        approved.meets_guarded_partitions = self.divided.is_some();
         splice::verify(self.policy, approved.sql(), start, &walked)?;
         if let Some(shape) = shape {
             self.memory.edits.put(shape, edits.into());

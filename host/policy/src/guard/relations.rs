@@ -18,6 +18,16 @@ pub(super) enum Treatment {
     Hidden,
 }
 
+impl Treatment {
+    pub fn rule(self) -> Option<Rule> {
+        match self {
+            Self::Shown => None,
+            Self::Masked(_) => Some(Rule::MaskedColumns),
+            Self::Hidden => Some(Rule::HiddenColumns),
+        }
+    }
+}
+
 /// A relation that may be read.
 #[derive(Debug)]
 pub(super) struct Verdict {
@@ -32,6 +42,8 @@ pub(super) struct Verdict {
     pub opaque: bool,
     /// The relations behind it, at any depth.
     pub reads: Vec<Name>,
+    /// The rule on a column that divides it, or a table behind it, into partitions.
+    pub divided: Option<Rule>,
 }
 
 impl Verdict {
@@ -44,7 +56,15 @@ impl Verdict {
             }
         }
         let reads = table.descendants.iter().map(|child| child.name.clone()).collect();
-        Self { table, treatments, columns: Arc::new(columns), system: None, opaque: false, reads }
+        Self {
+            table,
+            treatments,
+            columns: Arc::new(columns),
+            system: None,
+            opaque: false,
+            reads,
+            divided: None,
+        }
     }
 
     pub fn each(&self) -> impl Iterator<Item = (&Column, Treatment)> {
@@ -158,15 +178,25 @@ impl Guard<'_> {
 
     /// Judges a relation that a lookup has found.
     pub(super) fn open(&mut self, table: &Arc<Table>) -> Result<Arc<Verdict>> {
-        if let Some(known) = self.memory.verdicts.get(&table.name) {
-            return Ok(known?);
-        }
-        let verdict = match self.judge_relation(table) {
-            Ok(verdict) => Ok(Arc::new(verdict)),
-            Err(Denial::Refused(refusal)) => Err(refusal),
-            Err(failure) => return Err(failure),
-        };
-        Ok(self.memory.verdicts.put(table.name.clone(), verdict)?)
+        let verdict = match self.memory.verdicts.get(&table.name) {
+            Some(known) => known,
+            None => {
+                let verdict = match self.judge_for_reading(table) {
+                    Ok(verdict) => Ok(Arc::new(verdict)),
+                    Err(Denial::Refused(refusal)) => Err(refusal),
+                    Err(failure) => return Err(failure),
+                };
+                self.memory.verdicts.put(table.name.clone(), verdict)
+            }
+        }?;
+        self.divided = self.divided.or(verdict.divided);
+        Ok(verdict)
+    }
+
+    /// A write to the whole may reach a part that cannot be named.
+    pub(super) fn judge_for_reading(&mut self, table: &Arc<Table>) -> Result<Verdict> {
+        let verdict = self.judge_relation(table)?;
+        self.check_part(table).map(|()| verdict)
     }
 
     pub(super) fn judge_relation(&mut self, table: &Arc<Table>) -> Result<Verdict> {
@@ -191,10 +221,14 @@ impl Guard<'_> {
         if let Some(refusal) = closed_by_name(self.policy, table) {
             return Err(refusal.into());
         }
+        verdict.divided = self.divided_by(table, &verdict.treatments);
         if !verdict.opaque
             && !matches!(table.kind, TableKind::Table | TableKind::Partitioned | TableKind::Sequence)
         {
-            let inner = self.judge_definition(table)?;
+            let outer = self.divided.take();
+            let inner = self.judge_definition(table);
+            verdict.divided = std::mem::replace(&mut self.divided, outer);
+            let inner = inner?;
             verdict.opaque = inner.is_opaque();
             verdict.reads.extend(inner.relations().cloned());
         }
@@ -264,7 +298,7 @@ impl Guard<'_> {
     }
 
     /// A rule on a table's column also holds in the tables that share its rows.
-    fn treatments(&self, table: &Table) -> Vec<Treatment> {
+    pub(super) fn treatments(&self, table: &Table) -> Vec<Treatment> {
         let rules = &self.policy.rules;
         let relatives = table.ancestors.iter().chain(&table.descendants).map(|relative| &relative.name);
         let names: Vec<_> = relatives.chain([&table.name]).collect();

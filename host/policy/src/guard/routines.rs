@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use sqldock_plugin_api::{Name, Routine};
 
 use super::{
-    Guard, Result,
+    Guard, Result, partitions,
     relations::ASK_FOR_TRUST,
     strict,
     walk::{Use, Walked},
@@ -210,12 +210,13 @@ impl Guard<'_> {
                     && (!(updated || tokens.follows(chain.first, &["FROM", "JOIN"]))
                         || strict::body_reads_whole_rows(tokens, alias))
                 {
-                    return Err(Rule::HiddenColumns.refuse("", "").into());
+                    return Err(strict::refusal(&verdict, "").into());
                 }
                 walked.definitions.extend(chain.parts().chain(alias));
                 walked.uses.push(Use { chain, alias, verdict, strict: true });
             }
         }
+        partitions::check(tokens, &walked)?;
         strict::check(tokens, &walked)?;
         let fields: Vec<_> = (0..tokens.len())
             .filter(|at| tokens.dialect.field_calls && tokens.follows(*at, &["."]) && tokens.is_name(*at))

@@ -196,6 +196,7 @@ pub(super) fn check_plan(
     tokens: &Tokens<'_>,
     start: usize,
     walked: &Walked,
+    divided: Option<Rule>,
 ) -> std::result::Result<(), Refusal> {
     let plain = &tokens.dialect.explain;
     if (0..start).any(|at| tokens.loose(at) == "verbose")
@@ -204,6 +205,10 @@ pub(super) fn check_plan(
         return Err(
             Rule::DataRules.refuse("this form of plan lists every column of each table", "use sql_explain")
         );
+    }
+    if let Some(rule) = divided {
+        let message = "a plan would name and count partitions that are chosen by a guarded column";
+        return Err(rule.refuse(message, "run the query itself, with a LIMIT"));
     }
     for verdict in walked.uses.iter().map(|used| &used.verdict) {
         let masks = verdict.each().any(|(_, treatment)| matches!(treatment, Treatment::Masked(_)));

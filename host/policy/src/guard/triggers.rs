@@ -5,6 +5,7 @@ use sqldock_plugin_api::{Name, Table, TableKind, Trigger};
 use super::{
     Guard, Result,
     cascade::{Effect, Route, Search},
+    partitions::place_name,
 };
 use crate::{Change, Denial, Rule, access::calls, names::loose, sql::Tokens};
 
@@ -16,7 +17,8 @@ impl Guard<'_> {
         effect: &Effect,
         search: &mut Search,
     ) -> Result<bool> {
-        let fires = |trigger: &&Trigger| trigger.events.iter().any(|event| event == effect.event());
+        let moves = effect.moves_rows_of(table);
+        let fires = |trigger: &&Trigger| moves || trigger.events.iter().any(|event| event == effect.event());
         let fired: Vec<_> = table.triggers.iter().filter(fires).collect();
         for trigger in &fired {
             // Two tables may share a routine, and each has its own guarded columns.
@@ -45,6 +47,7 @@ impl Guard<'_> {
 
     fn check_trigger(&mut self, table: &Table, trigger: &Trigger, search: &Search) -> Result<()> {
         let verdict = self.judge_relation(&table.clone().into())?;
+        let table_has_relatives = !table.ancestors.is_empty() || !table.descendants.is_empty();
         for (_, body) in &search.bodies {
             let tokens = Tokens::new(body, &self.policy.dialect)?;
             let whole_row = |at| {
@@ -52,7 +55,10 @@ impl Guard<'_> {
                     && !tokens.follows(at, &["RETURN"])
                     && (!tokens.is(at + 1, ".") || tokens.is(at + 2, "*"))
             };
-            if verdict.is_named_in(body, self) || (verdict.needs_splice() && (0..tokens.len()).any(whole_row))
+            // The parent of any partition has been met before it.
+            if verdict.is_named_in(body, self)
+                || (self.divided.is_some() && table_has_relatives && place_name(&tokens).is_some())
+                || (verdict.needs_splice() && (0..tokens.len()).any(whole_row))
             {
                 return Err(Rule::HiddenColumns.refuse("", "").into());
             }

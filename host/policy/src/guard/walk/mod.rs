@@ -15,7 +15,7 @@ use sqlparser::ast::{
 };
 
 use super::{
-    Guard, Result,
+    Guard, Result, partitions,
     relations::Verdict,
     scope::{self, Columns, Cte, Scope},
     strict,
@@ -124,6 +124,7 @@ impl Guard<'_> {
         for used in &walked.uses {
             doubts.iter().try_for_each(|name| used.verdict.columns.refuse_hidden(name))?;
         }
+        partitions::check(tokens, &walked)?;
         strict::check(tokens, &walked)?;
         self.check_calls(tokens, &not_calls, &fields, &[])?;
         Ok(walked)
