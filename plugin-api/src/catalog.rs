@@ -160,10 +160,17 @@ pub struct Relative {
     pub name: Name,
     /// Whether the lower of the two is a partition, and not a table in its own right.
     pub partition: bool,
+    /// What it is, for a descendant. Since 1.1.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kind: TableKind,
     /// Its own [`Table::partition_columns`]. Since 1.1.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub partition_columns: Vec<String>,
-    /// Whether a trigger, or a key that points at it, is its own and not an ancestor's. Since 1.1.
+    /// A descendant's generated columns, each with its SQL, which need not be its parent's. Since 1.1.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub generated: Vec<(String, String)>,
+    /// In full detail, whether a descendant has triggers or inbound keys that its parent lacks. One of several
+    /// siblings that are alike in this may stand for all. Since 1.1.
     #[serde(skip_serializing_if = "is_default")]
     pub reacts: bool,
 }

@@ -207,7 +207,8 @@ fn a_write_to_the_whole_is_judged_with_what_its_parts_do(engine: Engine) {
     };
     let db = clinic(engine, &[
         trigger("copies", "INSERT ON ward_2", "NEW.illness"),
-        trigger("signs", "UPDATE ON part_zika", "TG_TABLE_NAME"),
+        trigger("signs", "UPDATE ON patients", "TG_TABLE_NAME"),
+trigger("tells", "DELETE ON part_zika", "'yes'"),
         trigger("stamps", "UPDATE ON ward_1", "upper(NEW.name)"),
         "ALTER TABLE ward_1 ADD UNIQUE (id); CREATE TABLE bills (id int REFERENCES ward_1 (id) ON DELETE CASCADE); INSERT INTO bills VALUES (1), (1), (1)".into(),
     ].concat());
@@ -221,6 +222,7 @@ fn a_write_to_the_whole_is_judged_with_what_its_parts_do(engine: Engine) {
         execute(&mut client, "UPDATE patients SET id = 1 WHERE id = 1 RETURNING name").error(),
         "trigger `signs`"
     );
+    assert_has!(execute(&mut client, "DELETE FROM patients WHERE id = 1").error(), "trigger `tells`");
     let delete = "DELETE FROM visits WHERE id = 1";
     assert_has!(
         execute(&mut db.serve(json!({"deny_tables": ["bills"], "access": "read_write"})), delete).error(),
@@ -230,4 +232,50 @@ fn a_write_to_the_whole_is_judged_with_what_its_parts_do(engine: Engine) {
         execute(&mut db.serve(json!({"max_affected_rows": 2, "access": "read_write"})), delete).error(),
         "changes 4 rows"
     );
+}
+
+on_engines!(a_whole_shows_no_more_than_its_parts: postgres);
+fn a_whole_shows_no_more_than_its_parts(engine: Engine) {
+    let db = engine.db(&format!(
+        "CREATE TABLE labels (id int, illness text, label text GENERATED ALWAYS AS (id::text) STORED) PARTITION BY LIST (id);
+         CREATE TABLE labels_1 PARTITION OF labels (label GENERATED ALWAYS AS (upper(illness)) STORED) DEFAULT;
+         INSERT INTO labels VALUES (1, 'zika');
+         CREATE FOREIGN DATA WRAPPER nothing; CREATE SERVER nowhere FOREIGN DATA WRAPPER nothing;
+         CREATE TABLE spread (id int) PARTITION BY LIST (id); CREATE TABLE near PARTITION OF spread FOR VALUES IN (1);
+         CREATE FOREIGN TABLE far PARTITION OF spread FOR VALUES IN (2) SERVER nowhere;
+         CREATE TABLE wards (id int PRIMARY KEY); INSERT INTO wards VALUES (1);
+         CREATE TABLE cases ({COLUMNS}); CREATE TABLE tagged (id int, name varchar(9));
+         CREATE TABLE cases_zika (CHECK (illness = 'zika'), FOREIGN KEY (ward) REFERENCES wards) INHERITS (cases, tagged);
+         INSERT INTO cases_zika VALUES (1, 'Ada', 1, 'zika');
+         CREATE TABLE kinds (id int); CREATE TABLE kinds_a (illness text CHECK (illness = 'a')) INHERITS (kinds);
+         CREATE TABLE kinds_b (illness text CHECK (illness = 'b')) INHERITS (kinds)"
+    ));
+    let mut client = db.serve(json!({"hidden_columns": ["illness"], "access": "read_write"}));
+    assert_eq!(client.query("SELECT * FROM labels").rows(), ["1"]);
+    client.query("SELECT * FROM near, kinds").ok();
+    for table in ["spread", "tagged", "kinds_a"] {
+        assert_has!(client.query(&format!("SELECT id FROM {table}")).error(), "Refused by", "trusted");
+    }
+    let failed = execute(&mut client, "DELETE FROM wards WHERE id = 1").error();
+    assert_has!(failed, "23503");
+    assert_lacks!(failed, "zika");
+    let mut client = db.serve(json!({"hidden_columns": ["cases.name"], "trusted": ["far"]}));
+    assert_eq!(client.query("SELECT * FROM tagged").rows(), ["1"]);
+    client.query("SELECT * FROM kinds_a, spread WHERE spread.id = 1").ok();
+}
+
+on_engines!(a_delete_may_pick_its_target_by_an_alias: mysql mariadb);
+fn a_delete_may_pick_its_target_by_an_alias(engine: Engine) {
+    let db = clinic(engine, "CREATE TABLE cards (id int)");
+    let mut client =
+        db.serve(json!({"hidden_columns": ["illness"], "deny_tables": ["cards"], "access": "read_write"}));
+    execute(&mut client, "DELETE FROM v USING visits PARTITION (ward_2) v WHERE v.id > 0").ok();
+    assert_eq!(db.count("visits"), 3);
+    for sql in [
+        "DELETE FROM v USING cards v WHERE id = 1",
+        "DELETE FROM cards USING cards, visits WHERE ward = 1",
+        "DELETE FROM v USING visits v WHERE illness = 'flu'",
+    ] {
+        assert_has!(execute(&mut client, sql).error(), "Refused by");
+    }
 }

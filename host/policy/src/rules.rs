@@ -47,6 +47,13 @@ impl Pattern {
         self.fits(&[&table.schema, &table.name])
     }
 
+    /// A quick test that needs no table, which spares trying each of a thousand partitions.
+    pub(crate) fn may_fit_column(&self, column: &Column) -> bool {
+        !column.fields.is_empty()
+            || column.name.contains('.')
+            || self.parts.last().is_some_and(|last| glob_matches(last, '*', &loose(&column.name)))
+    }
+
     /// A rule on a field holds for the whole column that has it.
     pub(crate) fn fits_column(&self, table: &Name, column: &Column) -> bool {
         let fits_field = |field: &Column| {

@@ -109,7 +109,9 @@ fn facts(described: &Redacted) -> Vec<[String; 4]> {
     let about = joined([
         table.estimated_rows.map(|rows| format!("about {}", counted(rows, "row"))),
         (partitions > 0).then(|| counted(partitions, "partition")),
-        table.ancestors.first().map(|parent| format!("part of {}", parent.name)),
+        table.ancestors.first().map(|parent| {
+            format!("{} {}", if parent.partition { "part of" } else { "shares rows with" }, parent.name)
+        }),
         when(table.no_rollback, "no transactions"),
         (described.hidden_columns > 0).then(|| counted(described.hidden_columns, "hidden column")),
         (described.withheld > 0)

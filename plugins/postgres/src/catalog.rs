@@ -1,11 +1,11 @@
 //! Reads the catalog.
 
 use sqldock_plugin_api::{
-    Column, Connection, Constraint, ConstraintKind, Detail, Family, Index, Info, Name, Relative, Result,
-    Routine, Row, Rows, Schema, Table, TableKind, TableQuery, Trigger,
+    Column, Connection, Constraint, ConstraintKind, Detail, Family, Index, Info, Name, Result, Routine, Row,
+    Rows, Schema, Table, TableKind, TableQuery, Trigger,
 };
 
-use crate::{connection::Session, dialect::HARMLESS_BUILT_INS};
+use crate::{connection::Session, dialect::HARMLESS_BUILT_INS, relatives};
 
 /// Joins a list inside one cell. Names with this control character in them are not supported.
 const SEPARATOR: char = '\u{1f}';
@@ -73,7 +73,9 @@ pub fn tables(db: &mut Session, query: &TableQuery) -> Result<Vec<Table>> {
     }
     let related: Vec<_> = rows.iter().filter(|row| row.flag(7)).map(|row| row.str(0)).collect();
     if !related.is_empty() {
-        add_relatives(db, &mut found, &format!("{{{}}}", related.join(",")))?;
+        for row in relatives::read(db, &related, query.detail)? {
+            found.of(&row).into_iter().for_each(|table| relatives::add(table, &row));
+        }
     }
     Ok(found.tables)
 }
@@ -137,52 +139,6 @@ fn table(row: &Row) -> Table {
     }
 }
 
-/// The columns that divide the rows of the relation `c`: those in its partition key, or those that its children
-/// inherit and check for themselves, as partitions were once made. Number 0 is the whole row.
-const PARTITION_COLUMNS: &str = "CASE WHEN c.relkind = 'p' OR c.relhassubclass THEN array_to_string(ARRAY( \
-    SELECT a.attname FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped AND CASE c.relkind \
-    WHEN 'p' THEN (SELECT a.attnum = ANY (partattrs) OR partexprs::text ~ (':varattno (0|' || a.attnum || ') ') \
-      FROM pg_partitioned_table WHERE partrelid = c.oid) \
-    ELSE a.attname IN (SELECT own.attname FROM pg_inherits i \
-      JOIN pg_constraint k ON k.conrelid = i.inhrelid AND k.contype = 'c' AND k.coninhcount = 0 \
-      JOIN pg_attribute own ON own.attrelid = k.conrelid AND k.conkey && ARRAY[0, own.attnum]::int2[] \
-      WHERE i.inhparent = c.oid) END), chr(31)) END";
-
-fn add_relatives(db: &mut dyn Connection, found: &mut Found, oids: &str) -> Result<()> {
-    // Each table also stands as its own relative, for its key.
-    let sql = format!(
-        "WITH RECURSIVE line (lower, upper) AS ( \
-                 SELECT inhrelid, inhparent FROM pg_inherits \
-                 UNION SELECT l.lower, i.inhparent FROM line l JOIN pg_inherits i ON i.inhrelid = l.upper), \
-               pairs (own, other, upward, lower) AS ( \
-                 SELECT lower, upper, true, lower FROM line WHERE lower = ANY ($1::oid[]) \
-                 UNION ALL SELECT upper, lower, false, lower FROM line WHERE upper = ANY ($1::oid[]) \
-                 UNION ALL SELECT oid, oid, NULL, oid FROM unnest($1::oid[]) oid), \
-               others AS ( \
-                 SELECT c.oid, n.nspname, c.relname, {PARTITION_COLUMNS} AS key, c.relhastriggers AND EXISTS ( \
-                   SELECT FROM pg_trigger t WHERE tgrelid = c.oid AND coalesce(to_jsonb(t) ->> 'tgparentid', '0') = '0' \
-                   AND (NOT tgisinternal OR tgconstraint IN (SELECT oid FROM pg_constraint WHERE confrelid = c.oid AND conparentid = 0))) AS reacts \
-                 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid IN (SELECT other FROM pairs) OFFSET 0) \
-               SELECT p.own, p.upward, o.nspname, o.relname, low.relispartition, o.key, o.reacts \
-               FROM pairs p JOIN others o ON o.oid = p.other JOIN pg_class low ON low.oid = p.lower ORDER BY 3, 4"
-    );
-    for row in Rows::read(db, &sql, &[oids])? {
-        let Some(table) = found.of(&row) else { continue };
-        let partition_columns = list(row.str(5));
-        let side = match row.optional(1) {
-            Some(_) if row.flag(1) => &mut table.ancestors,
-            Some(_) => &mut table.descendants,
-            None => {
-                table.partition_columns = partition_columns;
-                continue;
-            }
-        };
-        let name = Name::new(row.str(2), row.str(3));
-        side.push(Relative { name, partition: row.flag(4), partition_columns, reacts: row.flag(6) });
-    }
-    Ok(())
-}
-
 const COLUMNS: &str = "SELECT a.attrelid, a.attname, format_type(a.atttypid, a.atttypmod), a.attnotnull, \
                  CASE WHEN a.atthasdef THEN (SELECT pg_get_expr(adbin, adrelid, true) FROM pg_attrdef \
                    WHERE adrelid = a.attrelid AND adnum = a.attnum) END, \
@@ -224,7 +180,7 @@ fn add_columns(found: &mut Found, rows: Rows) {
     }
 }
 
-fn list(cell: &str) -> Vec<String> {
+pub fn list(cell: &str) -> Vec<String> {
     cell.split(SEPARATOR).filter(|item| !item.is_empty()).map(str::to_owned).collect()
 }
 
@@ -247,6 +203,7 @@ fn constraints_sql() -> String {
          FROM pg_constraint k \
          WHERE k.contype IN ('p', 'u', 'f', 'c', 'x') \
            AND (k.conrelid = $1 OR k.oid = ANY (ARRAY(SELECT tgconstraint FROM pg_trigger WHERE tgrelid = $1))) \
+         AND (k.conparentid = 0 OR k.conrelid <> $1 OR (SELECT conrelid FROM pg_constraint WHERE oid = k.conparentid) <> $1) \
          ORDER BY k.contype <> 'p', k.conname",
         names("k.conrelid", "k.conkey"),
         names("k.confrelid", "k.confkey"),

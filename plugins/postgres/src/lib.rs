@@ -8,6 +8,7 @@ mod connect;
 mod connection;
 mod dialect;
 mod home;
+mod relatives;
 mod tls;
 mod values;
 mod wire;

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use sqldock_plugin_api::{Detail, Name, Table, TableKind};
+use sqldock_plugin_api::{Constraint, Detail, Name, Table, TableKind};
 
 use super::{Guard, Result};
 use crate::{
@@ -64,6 +64,11 @@ impl Effect {
         let others = table.ancestors.iter().chain(&table.descendants).filter(|relative| relative.partition);
         let own = table.partition_columns.iter().filter(|_| table.kind == TableKind::Partitioned);
         others.flat_map(|relative| &relative.partition_columns).chain(own).any(|column| self.assigns(column))
+    }
+
+    /// Whether it takes away what this key points at.
+    pub(super) fn disturbs(&self, key: &Constraint) -> bool {
+        *self == Self::Delete || key.referenced_columns.iter().any(|column| self.assigns(column))
     }
 
     fn assigns(&self, column: &str) -> bool {
@@ -134,6 +139,9 @@ impl Guard<'_> {
         if !self.policy.rules.is_empty() {
             self.check_cascades(&search.found.tables)?;
         }
+        if self.policy.rules.has_column_rules() {
+            search.found.tables.iter().try_for_each(|reached| self.check_referrers(reached))?;
+        }
         Ok(search.found)
     }
 
@@ -168,14 +176,8 @@ impl Guard<'_> {
 }
 
 fn follow_keys(table: &Table, effect: &Effect, search: &mut Search) {
-    for key in &table.referenced_by {
-        let action = match effect {
-            Effect::Delete => key.on_delete.as_deref(),
-            _ if key.referenced_columns.iter().any(|column| effect.assigns(column)) => {
-                key.on_update.as_deref()
-            }
-            _ => None,
-        };
+    for key in table.referenced_by.iter().filter(|key| effect.disturbs(key)) {
+        let action = if *effect == Effect::Delete { &key.on_delete } else { &key.on_update }.as_deref();
         let next = match (action, effect) {
             (None, _) => continue,
             (Some("CASCADE"), Effect::Delete) => Effect::Delete,

@@ -1,41 +1,67 @@
 //! Tables that a guarded column divides. Which part holds a row tells of that column, so such a table may be
 //! read only as a whole.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use sqldock_plugin_api::{Name, Relative, Table, TableKind};
+use sqldock_plugin_api::{Column, Constraint, Name, Table, TableKind};
 
 use super::{
-    Guard, Result,
+    Guard, Reached, Result,
     relations::Treatment,
     walk::{Use, Walked},
 };
-use crate::{Refusal, Rule, names::loose, sql::Tokens};
+use crate::{Denial, Refusal, Rule, names::loose, sql::Tokens};
 
-/// The rule on the first guarded one of a table's columns. A name that it lacks may be guarded further down.
-fn rule_on(table: &Table, treatments: &[Treatment], key: &[String]) -> Option<Rule> {
-    key.iter().find_map(|name| {
-        let at = table.columns.iter().position(|column| loose(&column.name) == loose(name));
-        at.map_or(Some(Rule::DataRules), |at| treatments[at].rule())
-    })
-}
-
-/// The same for its own partition key. If the driver does not say what that is, it may be any column.
-fn rule_on_own_key(table: &Table, treatments: &[Treatment]) -> Option<Rule> {
-    match table.partition_columns.is_empty() && table.kind == TableKind::Partitioned {
-        true => treatments.iter().find_map(|treatment| treatment.rule()),
-        false => rule_on(table, treatments, &table.partition_columns),
-    }
-}
+/// With more tables than this pointing at one, they are not looked up, and no constraint is named.
+const MAX_REFERRERS: usize = 32;
 
 impl Guard<'_> {
+    /// The rule on the first guarded one of these columns, which the table or its children have.
+    fn rule_on(&self, table: &Table, treatments: &[Treatment], key: &[String]) -> Option<Rule> {
+        key.iter().find_map(|name| {
+            let at = table.columns.iter().position(|column| loose(&column.name) == loose(name));
+            at.map_or_else(
+                || self.by_name(table, &Column { name: name.clone(), ..Column::default() }),
+                |at| treatments[at],
+            )
+            .rule()
+        })
+    }
+
+    /// The same for its own partition key. If the driver does not say what that is, it may be any column.
+    fn rule_on_own_key(&self, table: &Table, treatments: &[Treatment]) -> Option<Rule> {
+        match table.partition_columns.is_empty() && table.kind == TableKind::Partitioned {
+            true => treatments.iter().find_map(|treatment| treatment.rule()),
+            false => self.rule_on(table, treatments, &table.partition_columns),
+        }
+    }
+
     /// The rule on a column that divides this table, at any level.
     pub(super) fn divided_by(&self, table: &Table, treatments: &[Treatment]) -> Option<Rule> {
-        if !self.policy.rules.has_column_rules() {
-            return None;
+        let keys: BTreeSet<_> = table.descendants.iter().map(|child| &child.partition_columns).collect();
+        self.rule_on_own_key(table, treatments)
+            .or_else(|| keys.into_iter().find_map(|key| self.rule_on(table, treatments, key)))
+    }
+
+    /// Notes if a key that points at these rows is a closed partition's own, so that its failure would name that.
+    pub(super) fn check_referrers(&mut self, reached: &Reached) -> Result<()> {
+        let could_fail = |key: &&Constraint| reached.effect.disturbs(key);
+        let keys = reached.table.referenced_by.iter().filter(could_fail);
+        let others: BTreeSet<_> = keys.filter_map(|key| key.other.as_ref()).collect();
+        if others.len() > MAX_REFERRERS {
+            self.divided.get_or_insert(Rule::DataRules);
         }
-        let below = |child: &Relative| rule_on(table, treatments, &child.partition_columns);
-        rule_on_own_key(table, treatments).or_else(|| table.descendants.iter().find_map(below))
+        for other in others {
+            if self.divided.is_none()
+                && let Some(other) = self.lookup(other)?
+            {
+                match self.check_part(&other) {
+                    Err(Denial::Refused(refusal)) => self.divided = Some(refusal.rule),
+                    checked => checked?,
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Refuses a partition or child whose rows were chosen by a guarded column.
@@ -65,7 +91,7 @@ impl Guard<'_> {
             return Ok(known);
         }
         let found = self.lookup(whole)?;
-        let judge = |table: Arc<Table>| rule_on_own_key(&table, &self.treatments(&table));
+        let judge = |table: Arc<Table>| self.rule_on_own_key(&table, &self.treatments(&table));
         let rule = found.map_or(Some(Rule::DataRules), judge);
         Ok(self.memory.keys.put(whole.clone(), rule))
     }

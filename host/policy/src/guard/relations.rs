@@ -1,8 +1,8 @@
 //! Decides whether a relation may be read, and which of its columns.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use sqldock_plugin_api::{Column, Detail, Name, SystemRelation, Table, TableKind, TableQuery};
+use sqldock_plugin_api::{Column, Detail, Name, Relative, SystemRelation, Table, TableKind, TableQuery};
 
 use super::{Guard, Result, scope::Columns, walk::Walked};
 use crate::{Denial, Mask, Policy, Refusal, Rule, names::loose, sql::Tokens};
@@ -193,7 +193,7 @@ impl Guard<'_> {
         Ok(verdict)
     }
 
-    /// A write to the whole may reach a part that cannot be named.
+    /// A foreign key may carry a write into a part that cannot be named.
     pub(super) fn judge_for_reading(&mut self, table: &Arc<Table>) -> Result<Verdict> {
         let verdict = self.judge_relation(table)?;
         self.check_part(table).map(|()| verdict)
@@ -221,6 +221,13 @@ impl Guard<'_> {
         if let Some(refusal) = closed_by_name(self.policy, table) {
             return Err(refusal.into());
         }
+        let is_foreign = |part: &Relative| part.kind == TableKind::Foreign && !rules.trusts(&part.name);
+        if !verdict.opaque && table.descendants.iter().any(is_foreign) {
+            let message =
+                format!("`{}` shows the rows of a foreign table, which cannot be judged", table.name.name);
+            return Err(Rule::DataRules.refuse(message, ASK_FOR_TRUST).into());
+        }
+        verdict.opaque |= table.descendants.iter().any(|part| part.kind == TableKind::Foreign);
         verdict.divided = self.divided_by(table, &verdict.treatments);
         if !verdict.opaque
             && !matches!(table.kind, TableKind::Table | TableKind::Partitioned | TableKind::Sequence)
@@ -298,22 +305,42 @@ impl Guard<'_> {
     }
 
     /// A rule on a table's column also holds in the tables that share its rows.
-    pub(super) fn treatments(&self, table: &Table) -> Vec<Treatment> {
+    pub(super) fn by_name(&self, table: &Table, column: &Column) -> Treatment {
         let rules = &self.policy.rules;
-        let relatives = table.ancestors.iter().chain(&table.descendants).map(|relative| &relative.name);
-        let names: Vec<_> = relatives.chain([&table.name]).collect();
-        let by_name = |column: &Column| {
-            let fits = |pattern: &crate::Pattern| names.iter().any(|name| pattern.fits_column(name, column));
-            if rules.hidden_columns.iter().any(fits) {
-                return Treatment::Hidden;
-            }
-            let masks =
-                rules.masked_columns.iter().filter(|(pattern, _)| fits(pattern)).map(|(_, mask)| *mask);
-            masks.reduce(|a, b| if a == b { a } else { Mask::Redact }).map_or(Treatment::Shown, |mask| {
-                Treatment::Masked(if column.fields.is_empty() { mask } else { Mask::Redact })
+        let names = || {
+            table
+                .ancestors
+                .iter()
+                .chain(&table.descendants)
+                .map(|relative| &relative.name)
+                .chain([&table.name])
+        };
+        let fits = |pattern: &crate::Pattern| {
+            pattern.may_fit_column(column) && names().any(|name| pattern.fits_column(name, column))
+        };
+        if rules.hidden_columns.iter().any(fits) {
+            return Treatment::Hidden;
+        }
+        let masks = rules.masked_columns.iter().filter(|(pattern, _)| fits(pattern)).map(|(_, mask)| *mask);
+        masks.reduce(|a, b| if a == b { a } else { Mask::Redact }).map_or(Treatment::Shown, |mask| {
+            Treatment::Masked(if column.fields.is_empty() { mask } else { Mask::Redact })
+        })
+    }
+
+    pub(super) fn treatments(&self, table: &Table) -> Vec<Treatment> {
+        let mut treatments: Vec<_> = table.columns.iter().map(|column| self.by_name(table, column)).collect();
+        let below: BTreeSet<_> = table.descendants.iter().flat_map(|child| &child.generated).collect();
+        // A child may compute a column from one that only it has.
+        let reads_guarded = |sql: &str| {
+            let Ok(tokens) = Tokens::new(sql, &self.policy.dialect) else { return true };
+            let mut names = tokens
+                .chains()
+                .filter(|chain| !tokens.is(chain.end(), "("))
+                .map(|chain| tokens.name(chain.last));
+            names.any(|name| {
+                self.by_name(table, &Column { name: name.into(), ..Column::default() }) != Treatment::Shown
             })
         };
-        let mut treatments: Vec<_> = table.columns.iter().map(by_name).collect();
         // What is generated from a guarded column is hidden, and so on from that.
         loop {
             let each = || table.columns.iter().zip(&treatments);
@@ -323,9 +350,13 @@ impl Guard<'_> {
                 .collect();
             let derived = |(column, treatment): (&Column, &Treatment)| {
                 !matches!(treatment, Treatment::Hidden | Treatment::Masked(Mask::Redact))
-                    && column.generated.as_ref().is_some_and(|sql| mentions(self, sql, &guarded))
+                    && (column
+                        .generated
+                        .as_ref()
+                        .is_some_and(|sql| !guarded.is_empty() && mentions(self, sql, &guarded))
+                        || below.iter().any(|(name, sql)| *name == column.name && reads_guarded(sql)))
             };
-            match each().position(derived).filter(|_| !guarded.is_empty()) {
+            match each().position(derived) {
                 Some(index) => treatments[index] = Treatment::Hidden,
                 None => return treatments,
             }

@@ -46,8 +46,18 @@ impl Guard<'_> {
     }
 
     fn check_trigger(&mut self, table: &Table, trigger: &Trigger, search: &Search) -> Result<()> {
-        let verdict = self.judge_relation(&table.clone().into())?;
-        let table_has_relatives = !table.ancestors.is_empty() || !table.descendants.is_empty();
+        let verdict = self.judge_for_reading(&table.clone().into())?;
+        // One part's trigger may stand for its siblings', and the whole has the rules of them all.
+        let mut guarded: Vec<_> = verdict.guarded().map(|(column, _)| loose(&column.name)).collect();
+        for whole in table.ancestors.iter().filter(|_| self.policy.dialect.only_tables) {
+            if let Some(whole) = self.lookup(&whole.name)? {
+                let each = whole.columns.iter().zip(self.treatments(&whole));
+                guarded.extend(
+                    each.filter(|(_, treatment)| treatment.rule().is_some())
+                        .map(|(column, _)| loose(&column.name)),
+                );
+            }
+        }
         for (_, body) in &search.bodies {
             let tokens = Tokens::new(body, &self.policy.dialect)?;
             let whole_row = |at| {
@@ -55,10 +65,10 @@ impl Guard<'_> {
                     && !tokens.follows(at, &["RETURN"])
                     && (!tokens.is(at + 1, ".") || tokens.is(at + 2, "*"))
             };
-            // The parent of any partition has been met before it.
-            if verdict.is_named_in(body, self)
-                || (self.divided.is_some() && table_has_relatives && place_name(&tokens).is_some())
-                || (verdict.needs_splice() && (0..tokens.len()).any(whole_row))
+            let is_exposing =
+                |at| whole_row(at) || (tokens.is_name(at) && guarded.contains(&tokens.loose(at)));
+            if (!guarded.is_empty() && (0..tokens.len()).any(is_exposing))
+                || (verdict.divided.is_some() && place_name(&tokens).is_some())
             {
                 return Err(Rule::HiddenColumns.refuse("", "").into());
             }

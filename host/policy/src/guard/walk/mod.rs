@@ -48,7 +48,7 @@ pub(super) struct Walked {
     pub arrays: HashSet<usize>,
     /// The loose name of every source that is not a strict use.
     pub other_sources: HashSet<String>,
-    /// The name of each WITH query, as it will run.
+    /// The name of each WITH query as it will run, and of each alias that stands in a table's place.
     pub cte_names: Vec<String>,
     /// Repairs for what the splice would break.
     pub edits: Vec<Edit>,

@@ -5,7 +5,7 @@ use sqlparser::ast::{
     FromTable, Insert, SelectItem, Statement, TableFactor, TableObject, TableWithJoins, UpdateTableFromKind,
 };
 
-use super::{Walker, unsupported};
+use super::{Use, Walker, unsupported};
 use crate::{
     Rule,
     guard::{Result, relations::ASK_FOR_TRUST, scope::Columns},
@@ -31,9 +31,18 @@ impl Walker<'_, '_> {
             }
             Statement::Delete(delete) => {
                 let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
-                self.targets(from)?;
+                let using = delete.using.as_deref().unwrap_or_default();
                 // In some dialects these are the targets, and the FROM list only picks among them.
-                delete.using.iter().flatten().try_for_each(|relations| self.joins(relations, true))?;
+                match self.tokens.dialect.lexicon.digit_names && !using.is_empty() {
+                    true => {
+                        using.iter().try_for_each(|relations| self.joins(relations, true))?;
+                        from.iter().try_for_each(|picked| self.picked(picked))?;
+                    }
+                    false => {
+                        self.targets(from)?;
+                        using.iter().try_for_each(|relations| self.joins(relations, true))?;
+                    }
+                }
                 for picked in &delete.tables {
                     self.chain_of(picked)?;
                 }
@@ -81,6 +90,21 @@ impl Walker<'_, '_> {
             }
         }
         self.refuse_views()
+    }
+
+    /// A name that picks a target among the relations in scope, perhaps by its alias.
+    fn picked(&mut self, picked: &TableWithJoins) -> Result<()> {
+        if let TableFactor::Table { name, .. } = &picked.relation {
+            let chain = self.chain_of(name)?;
+            let is_alias = |used: &Use| {
+                used.alias.is_some_and(|alias| self.tokens.name(alias) == self.tokens.name(chain.last))
+            };
+            if chain.first == chain.last && picked.joins.is_empty() && self.walked.uses.iter().any(is_alias) {
+                self.walked.cte_names.push(self.tokens.loose(chain.last));
+                return self.refuse_views();
+            }
+        }
+        self.targets(std::slice::from_ref(picked))
     }
 
     /// A target is the table even where a WITH query has its name.
