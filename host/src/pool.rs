@@ -19,7 +19,7 @@ use crate::{
     call::{Call, Hold},
     failure::{Failure, Result},
     route::Route,
-    workers,
+    workers::{self, Lane},
 };
 
 type DriverResult<T> = sqldock_plugin_api::Result<T>;
@@ -62,6 +62,8 @@ pub struct Pool {
     pub driver: Arc<Imported>,
     pub route: Route,
     pub limits: PoolLimits,
+    /// Paces the calls that will want a connection. None if those that wait have to be counted.
+    pub lane: Option<Arc<Lane>>,
     state: Mutex<State>,
     freed: Condvar,
 }
@@ -97,7 +99,8 @@ impl Drop for Slot {
 
 impl Pool {
     pub fn new(driver: Arc<Imported>, route: Route, limits: PoolLimits) -> Arc<Self> {
-        Arc::new(Self { driver, route, limits, state: Mutex::default(), freed: Condvar::new() })
+        let lane = (limits.max_waiting == usize::MAX).then(|| Lane::new(limits.max));
+        Arc::new(Self { driver, route, limits, lane, state: Mutex::default(), freed: Condvar::new() })
     }
 
     pub fn status(&self) -> &'static str {

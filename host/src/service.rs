@@ -27,7 +27,7 @@ use crate::{
     state::Store,
     supervisor::{supervise, supervise_in_background},
     tools::{self, Saved, Tool},
-    workers,
+    workers::{self, Lane},
 };
 
 /// Each call holds a share of this until its audit line is written.
@@ -217,7 +217,7 @@ impl Service {
                 let (service, shared) = (self.clone(), call.clone());
                 supervise(
                     &call,
-                    workers::spawn(move || {
+                    workers::spawn_in(self.lane(&request.arguments), move || {
                         tool.run(&service, &shared, request.arguments, request.approval.as_deref())
                     }),
                     cancelled,
@@ -233,6 +233,12 @@ impl Service {
             self.check_rules_once(name);
         }
         result
+    }
+
+    /// The lane of the pool that a call will probably use. One that waits for the hook must not hold up others.
+    fn lane(&self, arguments: &Map<String, Value>) -> Option<Arc<Lane>> {
+        let database = self.database(arguments.get("connection").and_then(Value::as_str)).ok()?;
+        database.pool().ok()?.lane.clone().filter(|_| self.hook.url.is_none())
     }
 
     /// A call's reply as its tool set words it, and whether that is an error.

@@ -3,16 +3,23 @@
 //! Waking another thread costs more than a key lookup does. So the workers take turns at driving the async
 //! runtime, and the one that reads a request leaves the runtime, runs the call itself, and comes back to
 //! write the reply. If it stays away for a millisecond, a watcher has another worker take over.
+//!
+//! Under load, calls queue in their pool's lane and not on threads. A worker that ends one gives the runtime a
+//! single turn, for the reply, and goes on to the next. So a thread sleeps only while its database works.
 
 use std::{
     collections::VecDeque,
     io,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{LazyLock, OnceLock, mpsc},
-    time::Duration,
+    sync::{
+        Arc, LazyLock, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+        mpsc,
+    },
+    time::{Duration, Instant},
 };
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::{
     runtime::Runtime,
     sync::{Notify, oneshot},
@@ -26,6 +33,8 @@ const IDLE_LIMIT: Duration = Duration::from_secs(60);
 const TICK: Duration = Duration::from_millis(1);
 /// After this many ticks with no call, the watcher sleeps until the next one.
 const QUIET_TICKS: u32 = 20;
+/// After this long in a full lane, a job gets a thread all the same. It may need no connection, or be stopped.
+const LANE_WAIT: Duration = Duration::from_millis(25);
 
 static RUNTIME: OnceLock<Runtime> = OnceLock::new();
 static SHARED: LazyLock<Shared> = LazyLock::new(Shared::default);
@@ -41,13 +50,47 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
+    jobs: VecDeque<Job>,
     running: usize,
     /// Whether a worker is driving the runtime.
     driven: bool,
     /// How many times one has left it.
     turns: u64,
     finished: bool,
+}
+
+/// Jobs of which only so many can make progress at once.
+pub struct Lane {
+    width: usize,
+    /// Changed only under the lock on [`State`].
+    running: AtomicUsize,
+}
+
+impl Lane {
+    pub fn new(width: usize) -> Arc<Self> {
+        Arc::new(Self { width, running: AtomicUsize::new(0) })
+    }
+}
+
+struct Job {
+    work: Box<dyn FnOnce() + Send>,
+    lane: Option<Arc<Lane>>,
+    queued: Instant,
+}
+
+impl State {
+    /// The place of the first job that may start.
+    fn next_job(&self) -> Option<usize> {
+        let oldest = self.jobs.front().filter(|_| self.running < MAX_RUNNING)?;
+        let has_room = |job: &Job| {
+            job.lane.as_ref().is_none_or(|lane| lane.running.load(Ordering::Relaxed) < lane.width)
+        };
+        if has_room(oldest) || oldest.queued.elapsed() > LANE_WAIT {
+            Some(0)
+        } else {
+            self.jobs.iter().position(has_room)
+        }
+    }
 }
 
 /// Runs `main` to its end, once in a process. Calls that are still blocked then are left behind.
@@ -70,8 +113,17 @@ pub fn run<T: Send + 'static>(main: impl Future<Output = T> + Send + 'static) ->
 pub fn spawn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> impl Future<Output = Option<T>> + Unpin {
+    spawn_in(None, work)
+}
+
+/// The same, as soon as there is room in its lane.
+pub fn spawn_in<T: Send + 'static>(
+    lane: Option<Arc<Lane>>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> impl Future<Output = Option<T>> + Unpin {
     let (sender, result) = oneshot::channel();
-    SHARED.state.lock().jobs.push_back(Box::new(move || _ = sender.send(work())));
+    let job = Job { work: Box::new(move || _ = sender.send(work())), lane, queued: Instant::now() };
+    SHARED.state.lock().jobs.push_back(job);
     SHARED.job_added.notify_one();
     Box::pin(async { result.await.ok() })
 }
@@ -100,29 +152,41 @@ fn call_for_help() {
     }
 }
 
+fn drive(runtime: &Runtime, state: &mut MutexGuard<'_, State>, until: impl Future<Output = ()>) {
+    state.driven = true;
+    MutexGuard::unlocked(state, || runtime.block_on(until));
+    (state.driven, state.turns) = (false, state.turns + 1);
+    SHARED.wake_watcher.notify_one();
+}
+
 fn work() {
     let Some(runtime) = RUNTIME.get() else { return };
-    let mut state = SHARED.state.lock();
+    let (mut state, mut owes_reply, mut has_driven) = (SHARED.state.lock(), false, false);
     loop {
-        if let Some(job) = (state.running < MAX_RUNNING).then(|| state.jobs.pop_front()).flatten() {
+        if let Some(Job { work, lane, .. }) = state.next_job().and_then(|at| state.jobs.remove(at)) {
             state.running += 1;
-            let more = !state.jobs.is_empty();
-            drop(state);
-            if more {
-                call_for_help();
+            lane.iter().for_each(|lane| _ = lane.running.fetch_add(1, Ordering::Relaxed));
+            if owes_reply && !state.driven {
+                drive(runtime, &mut state, tokio::task::yield_now());
             }
-            let _ = catch_unwind(AssertUnwindSafe(job));
-            state = SHARED.state.lock();
+            let more = state.next_job().is_some();
+            MutexGuard::unlocked(&mut state, || {
+                if more {
+                    call_for_help();
+                }
+                let _ = catch_unwind(AssertUnwindSafe(work));
+            });
             state.running -= 1;
-        } else if !state.driven {
-            state.driven = true;
-            drop(state);
-            runtime.block_on(SHARED.job_added.notified());
-            state = SHARED.state.lock();
-            (state.driven, state.turns) = (false, state.turns + 1);
-            SHARED.wake_watcher.notify_one();
+            lane.iter().for_each(|lane| _ = lane.running.fetch_sub(1, Ordering::Relaxed));
+            (owes_reply, has_driven) = (true, false);
+        // While jobs are queued, the workers that end theirs will drive.
+        } else if !state.driven && (!has_driven || state.jobs.is_empty()) {
+            drive(runtime, &mut state, SHARED.job_added.notified());
+            (owes_reply, has_driven) = (false, true);
         } else if SHARED.wake_worker.wait_for(&mut state, IDLE_LIMIT).timed_out() {
             return;
+        } else {
+            (owes_reply, has_driven) = (false, false);
         }
     }
 }
@@ -137,11 +201,12 @@ fn watch() {
         }
         quiet = if state.turns == seen { quiet + 1 } else { 0 };
         seen = state.turns;
-        if state.driven && quiet > QUIET_TICKS {
+        if state.driven && quiet > QUIET_TICKS && state.jobs.is_empty() {
             SHARED.wake_watcher.wait(&mut state);
             continue;
         }
-        let abandoned = !state.driven && quiet > 0;
+        let abandoned = (!state.driven && quiet > 0)
+            || state.next_job().is_some_and(|at| state.jobs[at].queued.elapsed() > LANE_WAIT);
         drop(state);
         if abandoned {
             call_for_help();

@@ -5,7 +5,10 @@
 //! exactly one. So does text with parameters.
 
 use std::{
+    fmt::Display,
+    io::Write,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, Waker},
     time::{Duration, Instant},
 };
@@ -56,7 +59,6 @@ enum Left {
 const CELLS_PER_INSERT: usize = 2_000;
 
 /// What another connection needs to stop this one's statement.
-#[derive(Clone)]
 struct Address {
     opts: Opts,
     id: u32,
@@ -68,7 +70,7 @@ pub struct Session {
     // Declared first, so that the socket closes before its runtime goes.
     state: State,
     runtime: Blocking,
-    address: Address,
+    address: Arc<Address>,
     pub mariadb: bool,
     /// Whether the server takes table names in any case.
     pub folds_tables: bool,
@@ -95,7 +97,12 @@ impl Session {
         let server = server.filter(|_| own_id == u64::from(conn.id()));
         let modes: Vec<_> = modes.split(',').filter(|mode| !LEXICAL_MODES.contains(mode)).collect();
         Ok(Self {
-            address: Address { opts: conn.opts().clone(), id: conn.id(), opened: Instant::now(), server },
+            address: Arc::new(Address {
+                opts: conn.opts().clone(),
+                id: conn.id(),
+                opened: Instant::now(),
+                server,
+            }),
 
             idling_limited: false,
             state: State::Ready(conn),
@@ -114,25 +121,26 @@ impl Session {
 
     /// The statement that goes before each other one. If it fails, the server skips what follows.
     fn preamble(&self, options: RunOptions) -> Vec<u8> {
-        let (read_only, time_limit) = match self.mariadb {
-            true => (
-                "tx_read_only",
-                format!("max_statement_time = {}", options.timeout_ms.unwrap_or(0) as f64 / 1e3),
-            ),
-            false => {
-                ("transaction_read_only", format!("max_execution_time = {}", options.timeout_ms.unwrap_or(0)))
-            }
+        let (modes, rows, limit) =
+            (&self.sql_mode, options.row_limit.unwrap_or(u64::MAX), options.timeout_ms.unwrap_or(0));
+        let (read_only, time_limit, limit): (_, _, &dyn Display) = match self.mariadb {
+            true => ("tx_read_only", "max_statement_time", &(limit as f64 / 1e3)),
+            false => ("transaction_read_only", "max_execution_time", &limit),
         };
         // Without strict mode, the server cuts or zeroes a value that does not fit, and only warns.
-        let (value, strict) =
-            if options.mode == Mode::Read { ("1", "") } else { ("DEFAULT", ",STRICT_ALL_TABLES") };
-        let (modes, rows) = (format!("{}{strict}", self.sql_mode), options.row_limit.unwrap_or(u64::MAX));
-        let modes = modes.trim_start_matches(',');
-        let settings = format!(
-            "autocommit = 1, sql_mode = '{modes}', {read_only} = {value}, sql_select_limit = {rows}, \
-             group_concat_max_len = {MAX_CONCAT_BYTES}, {time_limit}"
+        let (value, strict) = match options.mode {
+            Mode::Read => ("1", ""),
+            _ if modes.is_empty() => ("DEFAULT", "STRICT_ALL_TABLES"),
+            _ => ("DEFAULT", ",STRICT_ALL_TABLES"),
+        };
+        // With room for a short statement after it.
+        let mut text = Vec::with_capacity(512);
+        let _ = write!(
+            text,
+            "SET NAMES utf8mb4, SESSION autocommit = 1, sql_mode = '{modes}{strict}', {read_only} = {value}, \
+             sql_select_limit = {rows}, group_concat_max_len = {MAX_CONCAT_BYTES}, {time_limit} = {limit};"
         );
-        format!("SET NAMES utf8mb4, SESSION {settings};").into_bytes()
+        text
     }
 
     /// Lends the connection to `work`, which also says what state it leaves it in.
@@ -215,7 +223,7 @@ impl Session {
                     Ok(Ok(()))
                 );
                 if !ended {
-                    kill(address).await;
+                    kill(&address).await;
                 }
                 return Ok((outcome, if ended { Left::Used } else { Left::Unusable }));
             };
@@ -275,14 +283,14 @@ async fn deliver(
     Ok(Some(rows))
 }
 
-async fn kill(Address { opts, id, opened, server }: Address) {
+async fn kill(Address { opts, id, opened, server }: &Address) {
     let killed = async {
-        let (mut conn, age) = (sign_in(opts, false).await?, opened.elapsed().as_secs());
+        let (mut conn, age) = (sign_in(opts.clone(), false).await?, opened.elapsed().as_secs());
         // After a restart, or on another server, the number is someone else's.
         let reached: Option<String> = conn.query_first(format!("SELECT {SERVER}")).await.unwrap_or_default();
         let uptime: Option<(String, u64)> =
             conn.query_first("SHOW GLOBAL STATUS LIKE 'Uptime'").await.unwrap_or_default();
-        if uptime.is_some_and(|(_, seconds)| seconds + 1 < age) || (server.is_some() && reached != server) {
+        if uptime.is_some_and(|(_, seconds)| seconds + 1 < age) || (server.is_some() && reached != *server) {
             return conn.disconnect().await.map_err(engine_error);
         }
         // It fails if the connection has gone already.
@@ -354,7 +362,7 @@ impl Connection for Session {
 
     fn canceller(&self) -> Box<dyn Cancel> {
         let address = self.address.clone();
-        self.runtime.canceller(async move || kill(address.clone()).await)
+        self.runtime.canceller(async move || kill(&address).await)
     }
 
     fn tables(&mut self, query: &TableQuery) -> Result<Vec<Table>> {

@@ -83,7 +83,7 @@ impl Session {
         let link = Link {
             wire: Wire::new(socket),
             server: Arc::new((server.clone(), token)),
-            settings: vec!["standard_conforming_strings = on"],
+            settings: Vec::new(),
             own_timeout_ms: None,
             limits_idling: false,
             is_direct: false,
@@ -95,12 +95,14 @@ impl Session {
         let sql = "SELECT current_setting('extra_float_digits')::int < 1, current_setting('bytea_output') <> 'hex', \
                    (extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::bigint, \
                    current_setting('idle_in_transaction_session_timeout') <> '0', \
-                   CASE WHEN current_setting('plan_cache_mode', true) IS NOT NULL THEN inet_client_addr() END, inet_client_port()";
+                   CASE WHEN current_setting('plan_cache_mode', true) IS NOT NULL THEN inet_client_addr() END, inet_client_port(), \
+                   current_setting('standard_conforming_strings')::bool";
         for row in Rows::read(&mut session, sql, &[])? {
             session.link.settings.extend(row.flag(0).then_some("extra_float_digits = 3"));
             session.link.settings.extend(row.flag(1).then_some("bytea_output = hex"));
             session.link.own_timeout_ms = row.count(2).filter(|&limit| limit > 0);
             session.link.limits_idling = row.flag(3);
+            session.link.wire.conforming = row.flag(6);
             let seen = row
                 .str(4)
                 .parse()
@@ -108,6 +110,7 @@ impl Session {
                 .zip(row.str(5).parse().ok())
                 .map(|(ip, port)| SocketAddr::new(ip, port));
             session.link.is_direct = seen.is_some() && seen == own_address;
+            session.link.wire.conforming &= session.link.is_direct;
         }
         Ok(session)
     }
@@ -143,7 +146,7 @@ impl Session {
             if alone {
                 link.wire.command("BEGIN READ ONLY")?;
             }
-            link.queue_settings("LOCAL", None)?;
+            link.queue_settings("LOCAL", None, true)?;
             let keeps = keep_plans && alone && link.is_direct;
             if keeps {
                 link.wire.command("SET LOCAL plan_cache_mode = force_generic_plan")?;
@@ -211,7 +214,6 @@ impl Sink for EachResult {
 }
 
 impl Link {
-    /// This is sent with the statement, and answered while the host replies.
     fn queue_clean_up(&mut self, roll_back: bool) -> Result<()> {
         if roll_back {
             self.wire.command("ROLLBACK")?;
@@ -222,7 +224,8 @@ impl Link {
         Ok(())
     }
 
-    fn queue_settings(&mut self, scope: &str, timeout_ms: Option<u64>) -> Result<()> {
+    /// `backslashes` says whether the statement may have any, which it takes a setting to read as the host does.
+    fn queue_settings(&mut self, scope: &str, timeout_ms: Option<u64>, backslashes: bool) -> Result<()> {
         // A failed transaction takes nothing but a rollback.
         if self.in_transaction && self.wire.status == b'E' {
             return Ok(());
@@ -233,7 +236,9 @@ impl Link {
         let idle = timeout_ms.filter(|_| self.in_transaction && !self.limits_idling);
         let idle =
             idle.map(|limit| format!("idle_in_transaction_session_timeout = {}", limit.min(i32::MAX as u64)));
-        let mut settings = self.settings.iter().copied().chain(timeout.as_deref()).chain(idle.as_deref());
+        let strings = (backslashes || !self.wire.conforming).then_some("standard_conforming_strings = on");
+        let mut settings =
+            self.settings.iter().copied().chain(strings).chain(timeout.as_deref()).chain(idle.as_deref());
         settings.try_for_each(|setting| self.wire.command(&format!("SET {scope} {setting}")))
     }
 
@@ -243,7 +248,8 @@ impl Link {
         if reading && alone {
             self.wire.command("BEGIN READ ONLY")?;
         }
-        self.queue_settings(if reading || !alone { "LOCAL" } else { "SESSION" }, options.timeout_ms)?;
+        let scope = if reading || !alone { "LOCAL" } else { "SESSION" };
+        self.queue_settings(scope, options.timeout_ms, !reading || statement.sql.contains('\\'))?;
         // A read is in one group with its BEGIN, so that it is skipped if that fails. VACUUM and its
         // like must be first in theirs.
         if !reading && alone {
@@ -264,7 +270,11 @@ impl Link {
         self.wire.bind(statement.sql, statement.params)?;
         frontend::describe(b'P', "", &mut self.wire.outgoing)?;
         frontend::execute("", limit.unwrap_or(0), &mut self.wire.outgoing)?;
-        self.wire.sync();
+        // Each group's answer is a packet, which costs both sides more than the clean-up does.
+        let one_group = reading && alone && trial.is_none();
+        if !one_group {
+            self.wire.sync();
+        }
         if let Some((schema, _)) = &trial {
             // It outlives a rollback and DISCARD. The chain keeps a pooler from changing servers before it is gone.
             self.wire.command("ROLLBACK AND CHAIN")?;
@@ -282,7 +292,16 @@ impl Link {
             error.kind = ErrorKind::Connection;
             return Err(error);
         }
-        self.receive(statement, sink).await
+        let received = self.receive(statement, sink).await;
+        // After an error the server skips the rest of a group.
+        if one_group
+            && !self.broken
+            && received.as_ref().is_err_and(|error| error.kind != ErrorKind::Connection)
+        {
+            self.queue_clean_up(true)?;
+            self.broken = self.wire.send().await.is_err();
+        }
+        received
     }
 
     async fn receive(
@@ -292,7 +311,7 @@ impl Link {
     ) -> Result<(Outcome, Vec<Oid>)> {
         let (mut outcome, mut types, mut forms) = (Outcome::default(), Vec::new(), Vec::new());
         let mode = statement.options.mode;
-        let mut wanted = true;
+        let (mut wanted, mut rolled_back) = (true, false);
         loop {
             match self.wire.next().await? {
                 Message::RowDescription(description) => {
@@ -314,6 +333,12 @@ impl Link {
                 Message::CommandComplete(done) if mode != Mode::Read => {
                     outcome.affected_rows =
                         done.tag()?.rsplit(' ').next().and_then(|count| count.parse().ok());
+                }
+                Message::CommandComplete(done) => rolled_back = done.tag()? == "ROLLBACK",
+                // The read is whole, and only its clean-up has failed.
+                Message::ErrorResponse(_) if rolled_back => {
+                    self.broken = true;
+                    return Ok((outcome, types));
                 }
                 Message::ErrorResponse(body) => {
                     self.broken |= self.wire.finish_group().await.is_err();

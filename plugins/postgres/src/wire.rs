@@ -26,6 +26,8 @@ pub struct Wire {
     owed: usize,
     /// The transaction status in the last one.
     pub status: u8,
+    /// Whether the session is known to have `standard_conforming_strings` on by itself.
+    pub conforming: bool,
     /// The statements that are prepared. Clearing it is always safe.
     pub kept: Vec<String>,
 }
@@ -38,6 +40,7 @@ impl Wire {
             incoming: BytesMut::new(),
             owed: 0,
             status: b'I',
+            conforming: true,
             kept: Vec::new(),
         }
     }
@@ -100,6 +103,9 @@ impl Wire {
                 if let Message::ReadyForQuery(ready) = &message {
                     self.owed = self.owed.saturating_sub(1);
                     self.status = ready.status();
+                }
+                if let Message::ParameterStatus(changed) = &message {
+                    self.conforming &= changed.name()? != "standard_conforming_strings";
                 }
                 return Ok(message);
             }

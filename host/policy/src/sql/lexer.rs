@@ -12,7 +12,7 @@ use crate::{Refusal, Rule};
 /// The tokens, and whether there was an optimizer hint among the comments.
 pub fn lex<'s>(sql: &'s str, lexicon: &Lexicon) -> Result<(Vec<Token<'s>>, bool), Refusal> {
     let mut lexer =
-        Lexer { sql, bytes: sql.as_bytes(), lexicon, tokens: Vec::with_capacity(32), hinted: false };
+        Lexer { sql, bytes: sql.as_bytes(), lexicon, tokens: Vec::with_capacity(16), hinted: false };
     if let Some(at) = sql.find('\0') {
         return Err(lexer.unreadable(at, "a NUL character"));
     }
