@@ -186,10 +186,13 @@ impl Service {
         Ok(())
     }
 
+    fn find_database(&self, name: Option<&str>) -> Option<&Arc<Database>> {
+        self.databases.iter().find(|database| name.is_none_or(|name| database.name == name))
+    }
+
     /// The connection of this name, or the default one.
     pub fn database(&self, name: Option<&str>) -> Result<&Arc<Database>> {
-        let found = self.databases.iter().find(|database| name.is_none_or(|name| database.name == name));
-        found.ok_or_else(|| {
+        self.find_database(name).ok_or_else(|| {
             let (name, names) =
                 (name.unwrap_or_default(), self.databases.iter().map(|database| database.name.as_str()));
             Failure::arguments(format!("there is no connection `{name}`")).hint(advice(name, names))
@@ -217,7 +220,7 @@ impl Service {
                 let (service, shared) = (self.clone(), call.clone());
                 supervise(
                     &call,
-                    workers::spawn_in(self.lane(&request.arguments), move || {
+                    workers::spawn_in(self.lane(tool, &request.arguments), move || {
                         tool.run(&service, &shared, request.arguments, request.approval.as_deref())
                     }),
                     cancelled,
@@ -236,8 +239,10 @@ impl Service {
     }
 
     /// The lane of the pool that a call will probably use. One that waits for the hook must not hold up others.
-    fn lane(&self, arguments: &Map<String, Value>) -> Option<Arc<Lane>> {
-        let database = self.database(arguments.get("connection").and_then(Value::as_str)).ok()?;
+    fn lane(&self, tool: &Tool, arguments: &Map<String, Value>) -> Option<Arc<Lane>> {
+        let name = arguments.get("connection").and_then(Value::as_str);
+        let database =
+            self.find_database(name).filter(|_| self.databases.len() == 1 || tool.takes_connection())?;
         database.pool().ok()?.lane.clone().filter(|_| self.hook.url.is_none())
     }
 

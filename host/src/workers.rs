@@ -4,8 +4,8 @@
 //! runtime, and the one that reads a request leaves the runtime, runs the call itself, and comes back to
 //! write the reply. If it stays away for a millisecond, a watcher has another worker take over.
 //!
-//! Under load, calls queue in their pool's lane and not on threads. A worker that ends one gives the runtime a
-//! single turn, for the reply, and goes on to the next. So a thread sleeps only while its database works.
+//! Under load, calls queue in their pool's lane and not on threads. A worker that ends one goes on to the next,
+//! after a single turn of the runtime if replies are due. So a thread sleeps only while its database works.
 
 use std::{
     collections::VecDeque,
@@ -35,6 +35,8 @@ const TICK: Duration = Duration::from_millis(1);
 const QUIET_TICKS: u32 = 20;
 /// After this long in a full lane, a job gets a thread all the same. It may need no connection, or be stopped.
 const LANE_WAIT: Duration = Duration::from_millis(25);
+/// How many replies may share a turn of the runtime. Several at once cost much less each.
+const MAX_BATCH: usize = 8;
 
 static RUNTIME: OnceLock<Runtime> = OnceLock::new();
 static SHARED: LazyLock<Shared> = LazyLock::new(Shared::default);
@@ -56,6 +58,8 @@ struct State {
     driven: bool,
     /// How many times one has left it.
     turns: u64,
+    /// How many jobs have ended since one last entered it.
+    ended: usize,
     finished: bool,
 }
 
@@ -153,7 +157,7 @@ fn call_for_help() {
 }
 
 fn drive(runtime: &Runtime, state: &mut MutexGuard<'_, State>, until: impl Future<Output = ()>) {
-    state.driven = true;
+    (state.driven, state.ended) = (true, 0);
     MutexGuard::unlocked(state, || runtime.block_on(until));
     (state.driven, state.turns) = (false, state.turns + 1);
     SHARED.wake_watcher.notify_one();
@@ -166,7 +170,8 @@ fn work() {
         if let Some(Job { work, lane, .. }) = state.next_job().and_then(|at| state.jobs.remove(at)) {
             state.running += 1;
             lane.iter().for_each(|lane| _ = lane.running.fetch_add(1, Ordering::Relaxed));
-            if owes_reply && !state.driven {
+            // The longer the queue, the less it matters that a reply waits for a few others.
+            if owes_reply && !state.driven && state.ended >= (state.jobs.len() / 4).min(MAX_BATCH) {
                 drive(runtime, &mut state, tokio::task::yield_now());
             }
             let more = state.next_job().is_some();
@@ -176,11 +181,11 @@ fn work() {
                 }
                 let _ = catch_unwind(AssertUnwindSafe(work));
             });
-            state.running -= 1;
+            (state.running, state.ended) = (state.running - 1, state.ended + 1);
             lane.iter().for_each(|lane| _ = lane.running.fetch_sub(1, Ordering::Relaxed));
             (owes_reply, has_driven) = (true, false);
-        // While jobs are queued, the workers that end theirs will drive.
         } else if !state.driven && (!has_driven || state.jobs.is_empty()) {
+            // One that has just queued a job leaves the runtime to the workers that end theirs.
             drive(runtime, &mut state, SHARED.job_added.notified());
             (owes_reply, has_driven) = (false, true);
         } else if SHARED.wake_worker.wait_for(&mut state, IDLE_LIMIT).timed_out() {

@@ -21,7 +21,7 @@ import workloads
 from client import Failure
 from contenders import Contender
 
-CLIENTS = 64
+CLIENTS, ROUNDS = 64, 7
 LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
 HEADERS = {
     "Authorization": "Bearer a-token-for-the-benchmark",
@@ -125,7 +125,7 @@ def main() -> None:
     engine = parser.parse_args().engine
     servers = contenders.load(Path(__file__).with_name("peers.toml"), engine, "bench")
     rates = defaultdict(list)
-    for server in [server for server in servers if server.name in FLAGS] * 3:
+    for server in [server for server in servers if server.name in FLAGS] * ROUNDS:
         rates[server.name].append(measure(server))
     for name, each in rates.items():
         result = {"engine": engine, "workload": "http_64", "server": name, "per_s": median(each)}

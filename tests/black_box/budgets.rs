@@ -134,6 +134,21 @@ fn a_slow_call_holds_up_no_other(engine: Engine) {
     eventually("it is audited", || client.stderr().contains("Cancelled"));
 }
 
+on_engines!(a_full_pool_holds_up_only_the_calls_that_need_it);
+fn a_full_pool_holds_up_only_the_calls_that_need_it(engine: Engine) {
+    let mut client = Client::start(engine.shop().command(json!({})).env("DB_POOL_MAX", "1"));
+    let slow = client.send_call("sql_query", json!({"sql": endless(engine, "hogging")}));
+    let queued: Vec<_> = (0..40)
+        .map(|number| client.send_call("sql_query", json!({"sql": format!("SELECT {number}")})))
+        .collect();
+    assert_has!(client.call("connections_list", json!({})).ok(), engine.driver());
+    assert!(client.unclaimed().is_empty(), "the others are still waiting");
+    client.notify("notifications/cancelled", &json!({"requestId": slow}));
+    for (number, id) in queued.into_iter().enumerate() {
+        assert_eq!(client.reply(id).rows(), [number.to_string()]);
+    }
+}
+
 on_engines!(a_late_cancel_never_hits_the_next_call);
 fn a_late_cancel_never_hits_the_next_call(engine: Engine) {
     let mut client = Client::start(engine.shop().command(json!({})).env("DB_POOL_MAX", "1"));

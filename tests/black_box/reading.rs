@@ -92,13 +92,22 @@ fn no_state_stays_on_a_connection(engine: Engine) {
     );
     let before = client.query(state).rows();
     assert_eq!(client.query("SELECT * FROM meddling").rows(), ["1"]);
-    client.query("SELECT nonsense").error();
+    assert_eq!(client.query(state).rows(), before);
+    // This fails after it has meddled. Its lock must go at once, and not with the next call.
+    client.query("SELECT m + 9223372036854775807 FROM meddling").error();
+    let is_free =
+        engine.pick("", "SELECT count(*) + 1 FROM pg_locks WHERE objid = 77", "SELECT IS_FREE_LOCK('left')");
+    eventually("its lock is gone", || db.run(is_free) == ["1"]);
     assert_eq!(client.query(state).rows(), before);
 }
 
 on_engines!(a_databases_own_settings_change_neither_tokens_nor_values: postgres);
 fn a_databases_own_settings_change_neither_tokens_nor_values(engine: Engine) {
     let db = engine.db("");
+    assert_eq!(
+        db.serve(json!({})).query(r"SELECT '\', current_setting('standard_conforming_strings')").rows(),
+        ["\\\\\ton"]
+    );
     for setting in ["standard_conforming_strings = off", "extra_float_digits = -5", "bytea_output = escape"] {
         db.run(&format!("ALTER DATABASE {} SET {setting}", db.name));
     }
@@ -107,6 +116,8 @@ fn a_databases_own_settings_change_neither_tokens_nor_values(engine: Engine) {
         .query(r"SELECT '\', ', pg_advisory_lock(1) --', 0.1::float8 + 0.2, '\x00'::bytea")
         .rows();
     assert_eq!(rows, ["\\\\\t, pg_advisory_lock(1) --\t0.30000000000000004\t\\x00"]);
+    // A function's text may have backslashes where the statement has none.
+    assert_eq!(db.serve(json!({})).query("SHOW standard_conforming_strings").rows(), ["on"]);
 }
 
 on_engines!(every_tool_that_takes_sql_refuses_a_write + bigquery);

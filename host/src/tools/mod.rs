@@ -114,6 +114,12 @@ impl Tool {
         }))
     }
 
+    /// Whether its caller picks the connection.
+    pub fn takes_connection(&self) -> bool {
+        built_in(self.name).is_some()
+            && self.arguments.iter().any(|argument| argument.name == CONNECTION.name)
+    }
+
     /// Whether it changes nothing, in a database or elsewhere.
     pub fn is_read_only(&self) -> bool {
         matches!(
@@ -163,9 +169,7 @@ impl Tool {
         };
         // The default connection may be another by the time that it runs.
         let mut arguments = context.arguments.into_json();
-        if built_in(self.name).is_some()
-            && self.arguments.iter().any(|argument| argument.name == CONNECTION.name)
-        {
+        if self.takes_connection() {
             arguments[CONNECTION.name] = ask.connection.as_str().into();
         }
         let principal = call.record().principal.clone();
