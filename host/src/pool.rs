@@ -62,8 +62,6 @@ pub struct Pool {
     pub driver: Arc<Imported>,
     pub route: Route,
     pub limits: PoolLimits,
-    /// Paces the calls that will want a connection. None if those that wait have to be counted.
-    pub lane: Option<Arc<Lane>>,
     state: Mutex<State>,
     freed: Condvar,
 }
@@ -99,8 +97,13 @@ impl Drop for Slot {
 
 impl Pool {
     pub fn new(driver: Arc<Imported>, route: Route, limits: PoolLimits) -> Arc<Self> {
-        let lane = (limits.max_waiting == usize::MAX).then(|| Lane::new(limits.max));
-        Arc::new(Self { driver, route, limits, lane, state: Mutex::default(), freed: Condvar::new() })
+        Arc::new(Self { driver, route, limits, state: Mutex::default(), freed: Condvar::new() })
+    }
+
+    /// Paces the calls that will want a connection, unless those that wait have to be counted.
+    pub fn lane(&self) -> Option<Lane> {
+        let lane = Lane { id: std::ptr::from_ref(self).addr(), width: self.limits.max };
+        (self.limits.max_waiting == usize::MAX).then_some(lane)
     }
 
     pub fn status(&self) -> &'static str {

@@ -239,11 +239,11 @@ impl Service {
     }
 
     /// The lane of the pool that a call will probably use. One that waits for the hook must not hold up others.
-    fn lane(&self, tool: &Tool, arguments: &Map<String, Value>) -> Option<Arc<Lane>> {
+    fn lane(&self, tool: &Tool, arguments: &Map<String, Value>) -> Option<Lane> {
         let name = arguments.get("connection").and_then(Value::as_str);
         let database =
             self.find_database(name).filter(|_| self.databases.len() == 1 || tool.takes_connection())?;
-        database.pool().ok()?.lane.clone().filter(|_| self.hook.url.is_none())
+        database.pool().ok()?.lane().filter(|_| self.hook.url.is_none())
     }
 
     /// A call's reply as its tool set words it, and whether that is an error.

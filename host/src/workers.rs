@@ -11,11 +11,7 @@ use std::{
     collections::VecDeque,
     io,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{
-        Arc, LazyLock, OnceLock,
-        atomic::{AtomicUsize, Ordering},
-        mpsc,
-    },
+    sync::{LazyLock, OnceLock, mpsc},
     time::{Duration, Instant},
 };
 
@@ -34,6 +30,7 @@ const TICK: Duration = Duration::from_millis(1);
 /// After this many ticks with no call, the watcher sleeps until the next one.
 const QUIET_TICKS: u32 = 20;
 /// After this long in a full lane, a job gets a thread all the same. It may need no connection, or be stopped.
+/// A job that runs for longer gives up its place, since it may be stuck.
 const LANE_WAIT: Duration = Duration::from_millis(25);
 /// How many replies may share a turn of the runtime. Several at once cost much less each.
 const MAX_BATCH: usize = 8;
@@ -53,7 +50,8 @@ struct Shared {
 #[derive(Default)]
 struct State {
     jobs: VecDeque<Job>,
-    running: usize,
+    /// The lane and start of each job that runs.
+    running: Vec<(Option<Lane>, Instant)>,
     /// Whether a worker is driving the runtime.
     driven: bool,
     /// How many times one has left it.
@@ -64,35 +62,35 @@ struct State {
 }
 
 /// Jobs of which only so many can make progress at once.
+#[derive(Clone, Copy, PartialEq)]
 pub struct Lane {
-    width: usize,
-    /// Changed only under the lock on [`State`].
-    running: AtomicUsize,
-}
-
-impl Lane {
-    pub fn new(width: usize) -> Arc<Self> {
-        Arc::new(Self { width, running: AtomicUsize::new(0) })
-    }
+    pub id: usize,
+    pub width: usize,
 }
 
 struct Job {
     work: Box<dyn FnOnce() + Send>,
-    lane: Option<Arc<Lane>>,
+    lane: Option<Lane>,
     queued: Instant,
 }
 
 impl State {
     /// The place of the first job that may start.
     fn next_job(&self) -> Option<usize> {
-        let oldest = self.jobs.front().filter(|_| self.running < MAX_RUNNING)?;
-        let has_room = |job: &Job| {
-            job.lane.as_ref().is_none_or(|lane| lane.running.load(Ordering::Relaxed) < lane.width)
+        let oldest = self.jobs.front().filter(|_| self.running.len() < MAX_RUNNING)?;
+        let (now, mut full) = (Instant::now(), Vec::new());
+        let is_recent = |since: Instant| now - since < LANE_WAIT;
+        let mut is_full = |lane: Lane| {
+            let counted =
+                self.running.iter().filter(|(own, started)| *own == Some(lane) && is_recent(*started));
+            if !full.contains(&lane) && counted.count() >= lane.width {
+                full.push(lane);
+            }
+            full.contains(&lane)
         };
-        if has_room(oldest) || oldest.queued.elapsed() > LANE_WAIT {
-            Some(0)
-        } else {
-            self.jobs.iter().position(has_room)
+        match is_recent(oldest.queued) {
+            true => self.jobs.iter().position(|job| !job.lane.is_some_and(&mut is_full)),
+            false => Some(0),
         }
     }
 }
@@ -122,7 +120,7 @@ pub fn spawn<T: Send + 'static>(
 
 /// The same, as soon as there is room in its lane.
 pub fn spawn_in<T: Send + 'static>(
-    lane: Option<Arc<Lane>>,
+    lane: Option<Lane>,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> impl Future<Output = Option<T>> + Unpin {
     let (sender, result) = oneshot::channel();
@@ -168,8 +166,8 @@ fn work() {
     let (mut state, mut owes_reply, mut has_driven) = (SHARED.state.lock(), false, false);
     loop {
         if let Some(Job { work, lane, .. }) = state.next_job().and_then(|at| state.jobs.remove(at)) {
-            state.running += 1;
-            lane.iter().for_each(|lane| _ = lane.running.fetch_add(1, Ordering::Relaxed));
+            let place = (lane, Instant::now());
+            state.running.push(place);
             // The longer the queue, the less it matters that a reply waits for a few others.
             if owes_reply && !state.driven && state.ended >= (state.jobs.len() / 4).min(MAX_BATCH) {
                 drive(runtime, &mut state, tokio::task::yield_now());
@@ -181,8 +179,9 @@ fn work() {
                 }
                 let _ = catch_unwind(AssertUnwindSafe(work));
             });
-            (state.running, state.ended) = (state.running - 1, state.ended + 1);
-            lane.iter().for_each(|lane| _ = lane.running.fetch_sub(1, Ordering::Relaxed));
+            let own = state.running.iter().position(|other| *other == place);
+            own.map(|at| state.running.swap_remove(at));
+            state.ended += 1;
             (owes_reply, has_driven) = (true, false);
         } else if !state.driven && (!has_driven || state.jobs.is_empty()) {
             // One that has just queued a job leaves the runtime to the workers that end theirs.

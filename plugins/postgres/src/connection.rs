@@ -300,6 +300,8 @@ impl Link {
         {
             self.queue_clean_up(true)?;
             self.broken = self.wire.send().await.is_err();
+            // A pooler closes a server that its client leaves before the answer has come.
+            self.broken |= !self.is_direct && self.wire.settle().await.is_err();
         }
         received
     }
