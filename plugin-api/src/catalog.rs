@@ -126,6 +126,9 @@ pub struct Table {
     /// have no names as tables, those of every level. Since 1.1.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub partition_columns: Vec<String>,
+    /// For a named table, the conditions that the engine may add to a statement that reads it, as SQL. Since 1.1.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub row_policies: Vec<String>,
     /// Whether a rollback leaves its changes in place.
     #[serde(skip_serializing_if = "is_default")]
     pub no_rollback: bool,
@@ -210,6 +213,9 @@ pub struct Column {
     /// Its comment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
+    /// The table whose whole rows it holds, alone or in an array. Since 1.1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub row_type: Option<Name>,
     /// The fields inside it at any depth, each named by its whole path, such as `address.city`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<Column>,

@@ -11,6 +11,7 @@ mod abi;
 mod approvals;
 mod audit;
 mod batches;
+mod beneath;
 mod bigquery;
 mod bigquery_api;
 mod budgets;

@@ -178,10 +178,16 @@ on_engines!(children_that_check_a_guarded_column_are_partitions: postgres);
 fn children_that_check_a_guarded_column_are_partitions(engine: Engine) {
     let db = clinic(engine, &format!(
         "CREATE TABLE cases ({COLUMNS}); CREATE TABLE cases_zika (CHECK (illness = 'zika')) INHERITS (cases); CREATE TABLE cases_rest () INHERITS (cases);
-         CREATE TABLE people ({COLUMNS}, CHECK (illness <> '')); CREATE TABLE staff (pay int CHECK (pay > 0), CHECK (ward > 0)) INHERITS (people)"
+         CREATE TABLE people ({COLUMNS}, CHECK (illness <> '')); CREATE TABLE staff (pay int CHECK (pay > 0), CHECK (ward > 0), CHECK (illness IS NOT NULL), CHECK (illness <> 'x')) INHERITS (people);
+         CREATE TABLE guests (CHECK (illness <> 'x')) INHERITS (people);
+         CREATE TABLE routed ({COLUMNS}); CREATE TABLE routed_zika () INHERITS (routed);
+         CREATE FUNCTION route() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN IF NEW.illness='zika' THEN INSERT INTO routed_zika VALUES (NEW.*); END IF; RETURN NULL; END $$;
+         CREATE TRIGGER route BEFORE INSERT ON routed FOR EACH ROW EXECUTE FUNCTION route();
+         CREATE TABLE ruled ({COLUMNS}); CREATE TABLE ruled_zika () INHERITS (ruled);
+         CREATE RULE zika AS ON INSERT TO ruled WHERE illness = 'zika' DO INSTEAD INSERT INTO ruled_zika VALUES (NEW.*)"
     ));
     let mut client = db.serve(json!({"hidden_columns": ["illness", "pay"]}));
-    for from in ["cases_zika", "cases_rest", "ONLY cases", "ONLY (cases)"] {
+    for from in ["cases_zika", "cases_rest", "ONLY cases", "ONLY (cases)", "routed_zika", "ruled_zika"] {
         assert_has!(client.query(&format!("SELECT id FROM {from}")).error(), "Refused by hidden_columns");
     }
     assert_has!(plan(&mut client, "SELECT id FROM cases").error(), "Refused by hidden_columns");

@@ -4,7 +4,7 @@ use std::{borrow::Cow, ops::Range};
 
 use sqldock_plugin_api::{Dialect, Name};
 
-use crate::{Access, Form, Judged, RowFilter};
+use crate::{Access, Form, Judged, RowFilter, guard::Beneath};
 
 /// A replacement for a run of tokens. An empty run inserts before its place.
 #[derive(Clone, Debug)]
@@ -24,7 +24,7 @@ pub struct Approved<'s> {
     row_filter: Option<RowFilter>,
     /// Where the read that it runs starts, if that could cost any amount.
     runs_from: Option<usize>,
-    pub(crate) meets_guarded_partitions: bool,
+    beneath: Beneath,
 }
 
 /// The host's own mark inside a transaction.
@@ -75,12 +75,16 @@ impl<'s> Approved<'s> {
             shifts,
             row_filter: None,
             runs_from,
-            meets_guarded_partitions: false,
+            beneath: Beneath::default(),
         }
     }
 
     pub(crate) fn filtered(self, row_filter: Option<RowFilter>) -> Self {
         Self { row_filter, ..self }
+    }
+
+    pub(crate) fn above(self, beneath: Beneath) -> Self {
+        Self { beneath, ..self }
     }
 
     fn own(sql: String) -> Self {
@@ -91,7 +95,7 @@ impl<'s> Approved<'s> {
             shifts: Vec::new(),
             row_filter: None,
             runs_from: None,
-            meets_guarded_partitions: false,
+            beneath: Beneath::default(),
         }
     }
 
@@ -133,7 +137,12 @@ impl<'s> Approved<'s> {
 
     /// Whether it may write to a partition that a guarded column chooses, and whose name must not be told.
     pub fn meets_guarded_partitions(&self) -> bool {
-        self.meets_guarded_partitions
+        self.beneath.divided.is_some()
+    }
+
+    /// Whether an error that comes while it runs could quote a guarded value, though it is a read.
+    pub fn errors_can_tell(&self) -> bool {
+        self.beneath.policed.is_some()
     }
 
     /// Whether the text to run differs from the caller's.

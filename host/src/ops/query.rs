@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sqldock_plugin_api::{
-    Capability, Cell, Class, Estimate, Mode, Outcome, Rows, RunOptions, Selection, Sink,
+    Capability, Cell, Class, ErrorKind, Estimate, Mode, Outcome, Rows, RunOptions, Selection, Sink,
 };
 use sqldock_policy::{Access, Approved, Judged};
 
@@ -120,8 +120,11 @@ pub fn run(
         *call.record().bytes_processed.get_or_insert(0) += bytes;
     }
     outcome.map_err(|error| {
+        // An error with a place in the text came before any row was read.
+        let is_from_policy =
+            approved.errors_can_tell() && error.kind == ErrorKind::Statement && error.position.is_none();
         Failure::of_statement(
-            if options.mode == Mode::Write { link.screened(error) } else { error },
+            if options.mode == Mode::Write || is_from_policy { link.screened(error) } else { error },
             approved,
         )
     })

@@ -145,6 +145,7 @@ fn add_partition_columns(table: &mut Table, levels: &Rows) {
             let (name, mut words) =
                 (column.name.to_lowercase(), sql.split(|c: char| !c.is_alphanumeric() && !"_$".contains(c)));
             match sql.is_empty() {
+                _ if method == "SYSTEM_TIME" => column.generated.as_deref() == Some("ROW END"),
                 // `KEY ()` means the primary key. Any other level that does not say may use any column.
                 true => column.primary_key || !(method.ends_with("KEY") && has_key),
                 false => sql.contains(&quote(&name)) || words.any(|word| word == name),
@@ -153,6 +154,8 @@ fn add_partition_columns(table: &mut Table, levels: &Rows) {
         table
             .partition_columns
             .extend(table.columns.iter().filter(is_used).map(|column| column.name.clone()));
+        // Unless it is declared, the catalog does not list that column.
+        table.partition_columns.extend((method == "SYSTEM_TIME").then(|| "row_end".to_owned()));
     }
 }
 

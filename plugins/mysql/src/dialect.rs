@@ -54,7 +54,7 @@ explain_measured: vec!["EXPLAIN ANALYZE".into(), "ANALYZE".into()], full_scans: 
         writing_functions: words("nextval setval"),
         setting_functions: words("last_insert_id"),
         safe_functions: words(SAFE_FUNCTIONS),
-overwrites_count_twice: true,
+overwrites_count_twice: true, row_id_names: words("_rowid"),
         fence: "LIMIT 18446744073709551615".into(),
         mask_last4: Some("CASE WHEN CHAR_LENGTH({}) > 4 THEN CONCAT('***', RIGHT({}, 4)) ELSE '***' END".into()),
         mask_email: Some(

@@ -26,17 +26,19 @@ pub fn tables(db: &mut Session, query: &TableQuery) -> Result<Vec<Table>> {
         }
         None => listing_condition(query.schema.as_deref(), table_like, column_like),
     };
-    let view = if named.is_some() {
-        "CASE WHEN c.relkind IN ('v', 'm') THEN pg_get_viewdef(c.oid, true) END"
+    let definitions = if named.is_some() {
+        "CASE WHEN c.relkind IN ('v', 'm') THEN pg_get_viewdef(c.oid, true) END, \
+         CASE WHEN c.relrowsecurity THEN array_to_string(ARRAY(SELECT pg_get_expr(polqual, polrelid, true) \
+           FROM pg_policy WHERE polrelid = c.oid), chr(31)) END"
     } else {
-        "NULL"
+        "NULL, NULL"
     };
     let relations = "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace";
     let summary = format!(
         "SELECT c.oid, n.nspname, c.relname, CASE WHEN {IS_SYSTEM} THEN 't' ELSE c.relkind END, d.description, \
            CASE WHEN c.relkind <> 'v' THEN c.reltuples::bigint END, \
            nullif(c.relpages, 0) * current_setting('block_size')::bigint, \
-           c.relhassubclass OR c.relkind = 'p' OR c.oid IN (SELECT inhrelid FROM pg_inherits), {view} \
+           c.relhassubclass OR c.relkind = 'p' OR c.oid IN (SELECT inhrelid FROM pg_inherits), {definitions} \
          FROM {relations} \
          LEFT JOIN pg_description d ON d.objoid = c.oid AND d.classoid = 'pg_class'::regclass AND d.objsubid = 0 \
          WHERE {condition} ORDER BY c.oid"
@@ -132,6 +134,7 @@ fn table(row: &Row) -> Table {
         },
         no_rollback: row.str(3) == "f",
         comment: row.optional(4),
+        row_policies: list(row.str(9)),
         estimated_rows: row.count(5),
         total_bytes: row.count(6),
         definition: row.optional(8).map(|query| query.trim().trim_end_matches(';').to_owned()),
@@ -148,7 +151,11 @@ const COLUMNS: &str = "SELECT a.attrelid, a.attname, format_type(a.atttypid, a.a
                  NOT has_column_privilege(a.attrelid, a.attnum, 'SELECT'), \
                  (SELECT a.attnum = ANY (indkey[:indnkeyatts - 1]) FROM pg_index WHERE indrelid = a.attrelid AND indisprimary), \
                  (SELECT CASE WHEN typcategory = 'S' THEN 'text' WHEN typtype = 'd' THEN typbasetype::regtype::text \
-                   ELSE oid::regtype::text END FROM pg_type WHERE oid = a.atttypid) \
+                   ELSE oid::regtype::text END FROM pg_type WHERE oid = a.atttypid), \
+    CASE WHEN a.atttypid >= 16384 THEN (SELECT array_to_string( \
+        (pg_identify_object_as_address('pg_class'::regclass, held.typrelid, 0)).object_names, chr(31)) \
+      FROM pg_type own JOIN pg_type held ON held.oid = ANY (ARRAY[own.oid, own.typelem, own.typbasetype]) \
+      WHERE own.oid = a.atttypid AND held.typrelid <> 0 LIMIT 1) END \
                FROM pg_attribute a \
                WHERE a.attnum > 0 AND NOT a.attisdropped";
 
@@ -175,6 +182,7 @@ fn add_columns(found: &mut Found, rows: Rows) {
             comment: row.optional(7),
             unreadable: row.flag(8),
             primary_key: row.flag(9),
+            row_type: name_in(row.str(11)),
             ..Column::default()
         });
     }
@@ -182,6 +190,10 @@ fn add_columns(found: &mut Found, rows: Rows) {
 
 pub fn list(cell: &str) -> Vec<String> {
     cell.split(SEPARATOR).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+}
+
+fn name_in(cell: &str) -> Option<Name> {
+    cell.split_once(SEPARATOR).map(|(schema, name)| Name::new(schema, name))
 }
 
 /// An array of the schema, the name and any column. Subqueries for these would cost more to plan than to run.
@@ -230,7 +242,7 @@ fn add_constraints(table: &mut Table, rows: Rows) {
             on_delete: action(row.str(6)),
             on_update: action(row.str(7)),
             definition: row.optional(8).filter(|_| kind == ConstraintKind::Check),
-            other: row.str(9).split_once(SEPARATOR).map(|(schema, name)| Name::new(schema, name)),
+            other: name_in(row.str(9)),
         };
         table.referenced_by.extend(row.flag(3).then(|| constraint.clone()));
         table.constraints.extend(row.flag(2).then_some(constraint));

@@ -26,11 +26,12 @@ const WRITING_FUNCTIONS: &str = "nextval setval lo_creat lo_create lo_from_bytea
 /// Built-in functions that are harmless though not marked immutable, as a regular expression.
 pub const HARMLESS_BUILT_INS: &str = "^(age|bernoulli|system|array_(to_.*|sample|shuffle)|(clock|statement|transaction)_timestamp|\
     concat(_ws)?|convert(_from|_to)?|current_(database|schemas?|user|setting)|session_user|date(_.*)?|enum_.*|extract|\
-    format(_type)?|gen_random_uuid|uuidv[47]|uuid_generate_v.*|generate_series|jsonb?_.*|length|make_.*|money|now|\
+    format(_type)?|gen_random_(uuid|bytes)|uuidv[47]|uuid_generate_v.*|generate_series|jsonb?_.*|length|make_.*|money|now|\
     numeric|overlaps|.*to_ts(query|vector)|ts_(headline|debug|parse)|quote_.*|random(_normal)?|row_to_json|\
     time(stamp)?(tz)?|timezone|timeofday|to_(char|date|jsonb?|number|timestamp)|text|unaccent|version|get_current_ts_config|xml|\
     xml_is_well_formed.*|has_.*_privilege|(col|obj)_description|pg_(typeof|sleep|size_pretty|size_bytes|column_size|\
-    collation_for|backend_pid|client_encoding|encoding_to_char|input_is_valid|is_in_recovery|postmaster_start_time|table_is_visible|get_userbyid))$";
+    collation_for|backend_pid|client_encoding|encoding_to_char|input_is_valid|is_in_recovery|postmaster_start_time|table_is_visible|get_userbyid|database_size)|\
+    moddatetime|tsvector_update_trigger(_column)?|suppress_redundant_updates_trigger)$";
 
 pub fn dialect() -> Dialect {
     Dialect {
@@ -111,16 +112,31 @@ fn system_relations() -> Vec<SystemRelation> {
     let column = ["t.table_schema", "t.table_name", "t.column_name"];
     let pg_table = ["t.schemaname", "t.tablename", ""];
     let class_schema = "(SELECT n.nspname FROM pg_catalog.pg_namespace n WHERE n.oid = t.relnamespace)";
-    // An index is judged as the table that it is on.
+    // An index is judged as the table that it is on. The size of a partial one would count the rows that meet its test.
     let class_table = "coalesce((SELECT c.relname FROM pg_catalog.pg_index i JOIN pg_catalog.pg_class c \
-        ON c.oid = i.indrelid WHERE i.indexrelid = t.oid), t.relname)";
+        ON c.oid = i.indrelid WHERE i.indexrelid = t.oid AND i.indpred IS NULL), t.relname)";
     let attribute = [
         "(SELECT n.nspname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n \
          ON n.oid = c.relnamespace WHERE c.oid = t.attrelid AND c.relkind IN ('r', 'p', 'v', 'm', 'f'))",
         "(SELECT c.relname FROM pg_catalog.pg_class c WHERE c.oid = t.attrelid)",
         "t.attname",
     ];
-    let class_columns = "oid relname relnamespace relowner relkind relispartition relhasindex relrowsecurity";
+    let class_columns = "oid relname relnamespace relowner relkind relispartition relhasindex relrowsecurity \
+                         relhassubclass reltuples relpages";
+    let named = |oid: &str| {
+        let part = |part| {
+            format!(
+                "(SELECT {part} FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n \
+                 ON n.oid = c.relnamespace WHERE c.oid = {oid} AND c.relkind <> 'c')"
+            )
+        };
+        (part("n.nspname"), part("c.relname"))
+    };
+    let row_type =
+        named("coalesce((SELECT e.typrelid FROM pg_catalog.pg_type e WHERE e.oid = t.typelem), t.typrelid)");
+    let type_columns = "oid typname typnamespace typtype typcategory typrelid typelem typbasetype typnotnull";
+    let counts = "relid schemaname relname seq_scan idx_scan n_tup_ins n_tup_upd n_tup_del n_live_tup n_dead_tup \
+                  last_vacuum last_autovacuum last_analyze last_autoanalyze";
     let attribute_columns = "attrelid attname atttypid attnum atttypmod attnotnull atthasdef attisdropped";
     vec![
         relation("schemata", ["t.schema_name", "", ""], "", ""),
@@ -139,6 +155,9 @@ fn system_relations() -> Vec<SystemRelation> {
         relation("pg_indexes", pg_table, "", "indexdef"),
         relation("pg_settings", [""; 3], "", ""),
         relation("pg_enum", [""; 3], "", ""),
+        SystemRelation { other_table: Some(row_type), ..relation("pg_type", [""; 3], type_columns, "") },
+        relation("pg_stat_user_tables", ["t.schemaname", "t.relname", ""], counts, ""),
+        relation("pg_database", [""; 3], "oid datname datistemplate encoding datcollate", ""),
         relation("pg_extension", [""; 3], "extname extversion", ""),
         relation("pg_timezone_names", [""; 3], "", ""),
     ]

@@ -16,15 +16,25 @@ WITH RECURSIVE down (own, other) AS (
       SELECT a.attname FROM pg_partitioned_table p JOIN pg_attribute a ON a.attrelid = p.partrelid
       WHERE p.partrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
         AND (a.attnum = ANY (p.partattrs) OR p.partexprs::text ~ (':varattno (0|' || a.attnum || ') ')))
-    -- Partitions were once made by a check on each child.
+    -- Partitions were once made by a check on each child, and a trigger or rule that sent the rows there.
     WHEN c.relhassubclass THEN ARRAY(
-      SELECT a.attname FROM pg_inherits i
-      JOIN pg_constraint k ON k.conrelid = i.inhrelid AND k.contype = 'c' AND k.coninhcount = 0
-      JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum > 0 AND k.conkey && ARRAY[0, a.attnum]::int2[]
-      WHERE i.inhparent = c.oid AND NOT a.attisdropped
-      GROUP BY 1
-      HAVING bool_or(a.attinhcount > 0)
-        OR count(DISTINCT k.conrelid) > 1 AND count(DISTINCT CASE WHEN a.attinhcount = 0 THEN pg_get_constraintdef(k.oid) END) > 1)
+      SELECT attname FROM (
+        SELECT a.attname, a.attinhcount > 0 AS inherited, pg_get_constraintdef(k.oid) AS test, count(DISTINCT k.conrelid) AS children
+        FROM pg_inherits i
+        JOIN pg_constraint k ON k.conrelid = i.inhrelid AND k.contype = 'c' AND k.coninhcount = 0
+        JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum > 0 AND k.conkey && ARRAY[0, a.attnum]::int2[]
+        WHERE i.inhparent = c.oid AND NOT a.attisdropped
+        GROUP BY 1, 2, 3
+      ) checks
+      WHERE test !~ '^CHECK [(]+[^ ()]+ IS NOT NULL[)]+$'
+        AND children < greatest(2, (SELECT count(*) FROM pg_inherits WHERE inhparent = c.oid))
+      GROUP BY 1 HAVING bool_or(inherited) OR count(*) > 1 AND sum(children) > 1
+      UNION
+      SELECT a.attname FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND (
+        EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND is_instead AND ev_qual::text ~ (':varattno ' || a.attnum || ' '))
+        OR EXISTS (SELECT FROM pg_trigger t JOIN pg_proc f ON f.oid = t.tgfoid
+          WHERE t.tgrelid = c.oid AND t.tgtype & 7 = 7 AND f.prosrc ~* 'return[[:space:]]+null'
+            AND strpos(regexp_replace(replace(lower(f.prosrc), '"', ''), '[^[:alnum:]_.]+', ' ', 'g') || ' ', 'new.' || lower(a.attname) || ' ') > 0)))
     END AS key,
     (SELECT string_agg(a.attname || chr(31) || translate(pg_get_expr(d.adbin, d.adrelid), chr(31), ' '), chr(31))
       FROM pg_attrdef d JOIN pg_attribute a ON a.attrelid = d.adrelid AND a.attnum = d.adnum

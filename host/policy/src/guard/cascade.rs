@@ -138,6 +138,12 @@ impl Guard<'_> {
         }
         if !self.policy.rules.is_empty() {
             self.check_cascades(&search.found.tables)?;
+            let names_default = (0..judged.tokens.len()).any(|at| judged.tokens.is(at, "DEFAULT"));
+            for Reached { table, effect, .. } in
+                search.found.tables.iter().filter(|reached| reached.effect != Effect::Delete)
+            {
+                self.check_fillers(table, names_default || *effect == Effect::Insert)?;
+            }
         }
         if self.policy.rules.has_column_rules() {
             search.found.tables.iter().try_for_each(|reached| self.check_referrers(reached))?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sqldock_plugin_api::{Constraint, Detail, Name, Table, TableKind, TableQuery};
+use sqldock_plugin_api::{Column, Constraint, Detail, Name, Table, TableKind, TableQuery};
 
 use super::{
     Guard, Result,
@@ -21,7 +21,7 @@ pub struct Redacted {
 }
 
 /// Whether a judgement passed. A catalog that fails is still an error.
-fn passed<T>(judgement: Result<T>) -> Result<Option<T>> {
+pub(super) fn passed<T>(judgement: Result<T>) -> Result<Option<T>> {
     match judgement {
         Ok(value) => Ok(Some(value)),
         Err(Denial::Refused(_)) => Ok(None),
@@ -67,7 +67,10 @@ impl Guard<'_> {
     /// Judges a table from a listing, and asks for more of it only when the verdict needs that.
     pub(super) fn screen(&mut self, table: Table) -> Result<Option<Arc<Verdict>>> {
         let plain = matches!(table.kind, TableKind::Table | TableKind::Partitioned);
-        if plain && table.columns.iter().all(|column| column.generated.is_none()) {
+        let stands_alone = |column: &Column| {
+            column.generated.is_none() && column.default.as_ref().is_none_or(|sql| !sql.contains('`'))
+        };
+        if plain && table.columns.iter().all(stands_alone) {
             return passed(self.judge_for_reading(&Arc::new(table)).map(Arc::new));
         }
         if !self.policy.rules.allows_schema(&table.name.schema) {

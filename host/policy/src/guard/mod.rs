@@ -4,7 +4,9 @@
 //! that has a column rule is replaced by a subquery over what may be seen of it. A relation that
 //! cannot be replaced, in a view's definition or as a write's target, is held to stricter rules.
 
+mod beneath;
 mod cascade;
+mod columns;
 mod estimate;
 mod listing;
 mod metadata;
@@ -24,6 +26,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+pub(crate) use beneath::Beneath;
 pub use cascade::{Effect, Reach, Reached, Route};
 pub use listing::RowFilter;
 pub use metadata::Redacted;
@@ -56,7 +59,7 @@ pub struct Memory {
     /// The rule on each table's own partition key.
     keys: Shared<Name, Option<Rule>>,
     /// The edits for each shape of read that has passed.
-    edits: Shared<String, Arc<[Edit]>>,
+    edits: Shared<String, (Arc<[Edit]>, Beneath)>,
 }
 
 struct Shared<K, V>(Mutex<HashMap<K, V>>);
@@ -87,13 +90,20 @@ pub struct Guard<'g> {
     views: Vec<Name>,
     /// The routine bodies that the current statement or view has already led to.
     bodies: HashSet<String>,
-    /// The rule on a column that divides a table which the current statement or view has led to.
-    divided: Option<Rule>,
+    /// What lies beneath the tables that the current statement or view has led to.
+    beneath: Beneath,
 }
 
 impl<'g> Guard<'g> {
     pub fn new(policy: &'g Policy, catalog: &'g mut dyn Catalog, memory: &'g Memory) -> Self {
-        Self { policy, catalog, memory, views: Vec::new(), bodies: HashSet::new(), divided: None }
+        Self {
+            policy,
+            catalog,
+            memory,
+            views: Vec::new(),
+            bodies: HashSet::new(),
+            beneath: Beneath::default(),
+        }
     }
 
     /// Gives the statement as it may run. With no data rules, the catalog is not asked.
@@ -102,7 +112,7 @@ impl<'g> Guard<'g> {
             return Ok(Approved::new(judged, &[]));
         }
         self.bodies.clear();
-        self.divided = None;
+        self.beneath = Beneath::default();
         let start = match judged.form {
             _ if judged.needs == Access::Admin => {
                 let message =
@@ -117,22 +127,21 @@ impl<'g> Guard<'g> {
             }
         };
         let shape = (judged.needs == Access::ReadOnly).then(|| shape(&judged.tokens)).flatten();
-        if let Some(edits) = shape.as_ref().and_then(|shape| self.memory.edits.get(shape)) {
-            return Ok(Approved::new(judged, &edits));
+        if let Some((edits, beneath)) = shape.as_ref().and_then(|shape| self.memory.edits.get(shape)) {
+            return Ok(Approved::new(judged, &edits).above(beneath));
         }
         let walked = self.walk(&judged.tokens, start, false)?;
         if start > 0 {
-            splice::check_plan(&judged.tokens, start, &walked, self.divided)?;
+            splice::check_plan(&judged.tokens, start, &walked, self.beneath)?;
         }
         if !judged.changes.is_empty() {
             self.reach(judged)?;
         }
         let edits = self.splice(&judged.tokens, &walked)?;
-        let mut approved = Approved::new(judged, &edits);
-        approved.meets_guarded_partitions = self.divided.is_some();
+        let approved = Approved::new(judged, &edits).above(self.beneath);
         splice::verify(self.policy, approved.sql(), start, &walked)?;
         if let Some(shape) = shape {
-            self.memory.edits.put(shape, edits.into());
+            self.memory.edits.put(shape, (edits.into(), self.beneath));
         }
         Ok(approved)
     }

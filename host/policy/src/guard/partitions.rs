@@ -1,7 +1,7 @@
 //! Tables that a guarded column divides. Which part holds a row tells of that column, so such a table may be
 //! read only as a whole.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use sqldock_plugin_api::{Column, Constraint, Name, Table, TableKind};
 
@@ -49,14 +49,14 @@ impl Guard<'_> {
         let keys = reached.table.referenced_by.iter().filter(could_fail);
         let others: BTreeSet<_> = keys.filter_map(|key| key.other.as_ref()).collect();
         if others.len() > MAX_REFERRERS {
-            self.divided.get_or_insert(Rule::DataRules);
+            self.beneath.divided.get_or_insert(Rule::DataRules);
         }
         for other in others {
-            if self.divided.is_none()
+            if self.beneath.divided.is_none()
                 && let Some(other) = self.lookup(other)?
             {
                 match self.check_part(&other) {
-                    Err(Denial::Refused(refusal)) => self.divided = Some(refusal.rule),
+                    Err(Denial::Refused(refusal)) => self.beneath.divided = Some(refusal.rule),
                     checked => checked?,
                 }
             }
@@ -90,9 +90,11 @@ impl Guard<'_> {
         if let Some(known) = self.memory.keys.get(whole) {
             return Ok(known);
         }
-        let found = self.lookup(whole)?;
-        let judge = |table: Arc<Table>| self.rule_on_own_key(&table, &self.treatments(&table));
-        let rule = found.map_or(Some(Rule::DataRules), judge);
+        let mut rule = Some(Rule::DataRules);
+        if let Some(table) = self.lookup(whole)? {
+            let treatments = self.treatments(&table)?;
+            rule = self.rule_on_own_key(&table, &treatments);
+        }
         Ok(self.memory.keys.put(whole.clone(), rule))
     }
 }
@@ -105,7 +107,7 @@ pub(super) fn check(tokens: &Tokens<'_>, walked: &Walked) -> std::result::Result
                 format!("{form} would tell of a guarded column that divides `{}`", verdict.table.name.name);
             rule.map_or(Ok(()), |rule| Err(rule.refuse(message, "leave it out, and use the whole table")))
         };
-        let divided = verdict.divided.filter(|_| verdict.table.definition.is_none());
+        let divided = verdict.beneath.divided.filter(|_| verdict.table.definition.is_none());
         let mut ends = alias.iter().map(|alias| alias + 1).chain([chain.end()]);
         if ends.any(|at| tokens.phrase(at, "PARTITION (").is_some()) {
             // The driver has not said what these partitions go by.

@@ -1,10 +1,10 @@
 //! Decides whether a relation may be read, and which of its columns.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use sqldock_plugin_api::{Column, Detail, Name, Relative, SystemRelation, Table, TableKind, TableQuery};
 
-use super::{Guard, Result, scope::Columns, walk::Walked};
+use super::{Guard, Result, beneath::Beneath, scope::Columns, walk::Walked};
 use crate::{Denial, Mask, Policy, Refusal, Rule, names::loose, sql::Tokens};
 
 const MAX_VIEW_DEPTH: usize = 32;
@@ -42,8 +42,8 @@ pub(super) struct Verdict {
     pub opaque: bool,
     /// The relations behind it, at any depth.
     pub reads: Vec<Name>,
-    /// The rule on a column that divides it, or a table behind it, into partitions.
-    pub divided: Option<Rule>,
+    /// What it, or a table behind it, does with guarded data.
+    pub beneath: Beneath,
 }
 
 impl Verdict {
@@ -63,7 +63,7 @@ impl Verdict {
             system: None,
             opaque: false,
             reads,
-            divided: None,
+            beneath: Beneath::default(),
         }
     }
 
@@ -79,10 +79,9 @@ impl Verdict {
     /// Whether it cannot be read as it is.
     pub fn needs_splice(&self) -> bool {
         self.guarded().next().is_some()
-            || self
-                .system
-                .as_ref()
-                .is_some_and(|system| system.schema.is_some() || !system.columns.is_empty())
+            || self.system.as_ref().is_some_and(|system| {
+                system.schema.is_some() || system.other_table.is_some() || !system.columns.is_empty()
+            })
     }
 
     /// Whether SQL from the catalog names one of its guarded columns, or cannot be read.
@@ -92,7 +91,7 @@ impl Verdict {
     }
 }
 
-fn mentions(guard: &Guard<'_>, sql: &str, names: &[String]) -> bool {
+pub(super) fn mentions(guard: &Guard<'_>, sql: &str, names: &[String]) -> bool {
     let Ok(tokens) = Tokens::new(sql, &guard.policy.dialect) else { return true };
     (0..tokens.len()).any(|at| tokens.is_name(at) && names.contains(&tokens.loose(at)))
 }
@@ -189,7 +188,7 @@ impl Guard<'_> {
                 self.memory.verdicts.put(table.name.clone(), verdict)
             }
         }?;
-        self.divided = self.divided.or(verdict.divided);
+        self.beneath.add(verdict.beneath);
         Ok(verdict)
     }
 
@@ -201,7 +200,7 @@ impl Guard<'_> {
 
     pub(super) fn judge_relation(&mut self, table: &Arc<Table>) -> Result<Verdict> {
         let rules = &self.policy.rules;
-        let mut verdict = Verdict::new(table.clone(), self.treatments(table));
+        let mut verdict = Verdict::new(table.clone(), self.treatments(table)?);
         verdict.opaque = rules.trusts(&table.name);
         if table.kind == TableKind::System {
             let lower = Name::new(loose(&table.name.schema), loose(&table.name.name));
@@ -213,7 +212,12 @@ impl Guard<'_> {
                     .into());
             }
             if !verdict.opaque {
-                verdict = Verdict::new(table.clone(), vec![Treatment::Shown; table.columns.len()]);
+                let listed = declared.map_or(&[][..], |system| &system.columns);
+                let treatment = |column: &Column| match listed.is_empty() || listed.contains(&column.name) {
+                    true => Treatment::Shown,
+                    false => Treatment::Hidden,
+                };
+                verdict = Verdict::new(table.clone(), table.columns.iter().map(treatment).collect());
                 verdict.system = declared.cloned();
             }
             return Ok(verdict);
@@ -228,13 +232,13 @@ impl Guard<'_> {
             return Err(Rule::DataRules.refuse(message, ASK_FOR_TRUST).into());
         }
         verdict.opaque |= table.descendants.iter().any(|part| part.kind == TableKind::Foreign);
-        verdict.divided = self.divided_by(table, &verdict.treatments);
+        verdict.beneath = self.policed(&verdict)?;
+        verdict.beneath.add(Beneath { divided: self.divided_by(table, &verdict.treatments), policed: None });
         if !verdict.opaque
             && !matches!(table.kind, TableKind::Table | TableKind::Partitioned | TableKind::Sequence)
         {
-            let outer = self.divided.take();
-            let inner = self.judge_definition(table);
-            verdict.divided = std::mem::replace(&mut self.divided, outer);
+            let (inner, beneath) = self.apart(|guard| guard.judge_definition(table));
+            verdict.beneath.add(beneath);
             let inner = inner?;
             verdict.opaque = inner.is_opaque();
             verdict.reads.extend(inner.relations().cloned());
@@ -257,7 +261,6 @@ impl Guard<'_> {
             return refuse(Rule::DataRules, "is defined in too many steps to be judged");
         }
         self.views.push(table.name.clone());
-        let outer_bodies = std::mem::take(&mut self.bodies);
         let judged =
             Tokens::new(definition, &self.policy.dialect).map_err(Denial::from).and_then(
                 |tokens| match table.kind {
@@ -265,7 +268,7 @@ impl Guard<'_> {
                     _ => self.walk(&tokens, 0, true),
                 },
             );
-        self.bodies = outer_bodies;
+
         self.views.pop();
         match judged {
             // The inner message would name what the view reads.
@@ -302,64 +305,5 @@ impl Guard<'_> {
             }
         }
         Ok(())
-    }
-
-    /// A rule on a table's column also holds in the tables that share its rows.
-    pub(super) fn by_name(&self, table: &Table, column: &Column) -> Treatment {
-        let rules = &self.policy.rules;
-        let names = || {
-            table
-                .ancestors
-                .iter()
-                .chain(&table.descendants)
-                .map(|relative| &relative.name)
-                .chain([&table.name])
-        };
-        let fits = |pattern: &crate::Pattern| {
-            pattern.may_fit_column(column) && names().any(|name| pattern.fits_column(name, column))
-        };
-        if rules.hidden_columns.iter().any(fits) {
-            return Treatment::Hidden;
-        }
-        let masks = rules.masked_columns.iter().filter(|(pattern, _)| fits(pattern)).map(|(_, mask)| *mask);
-        masks.reduce(|a, b| if a == b { a } else { Mask::Redact }).map_or(Treatment::Shown, |mask| {
-            Treatment::Masked(if column.fields.is_empty() { mask } else { Mask::Redact })
-        })
-    }
-
-    pub(super) fn treatments(&self, table: &Table) -> Vec<Treatment> {
-        let mut treatments: Vec<_> = table.columns.iter().map(|column| self.by_name(table, column)).collect();
-        let below: BTreeSet<_> = table.descendants.iter().flat_map(|child| &child.generated).collect();
-        // A child may compute a column from one that only it has.
-        let reads_guarded = |sql: &str| {
-            let Ok(tokens) = Tokens::new(sql, &self.policy.dialect) else { return true };
-            let mut names = tokens
-                .chains()
-                .filter(|chain| !tokens.is(chain.end(), "("))
-                .map(|chain| tokens.name(chain.last));
-            names.any(|name| {
-                self.by_name(table, &Column { name: name.into(), ..Column::default() }) != Treatment::Shown
-            })
-        };
-        // What is generated from a guarded column is hidden, and so on from that.
-        loop {
-            let each = || table.columns.iter().zip(&treatments);
-            let guarded: Vec<_> = each()
-                .filter(|(_, treatment)| **treatment != Treatment::Shown)
-                .map(|(column, _)| loose(&column.name))
-                .collect();
-            let derived = |(column, treatment): (&Column, &Treatment)| {
-                !matches!(treatment, Treatment::Hidden | Treatment::Masked(Mask::Redact))
-                    && (column
-                        .generated
-                        .as_ref()
-                        .is_some_and(|sql| !guarded.is_empty() && mentions(self, sql, &guarded))
-                        || below.iter().any(|(name, sql)| *name == column.name && reads_guarded(sql)))
-            };
-            match each().position(derived) {
-                Some(index) => treatments[index] = Treatment::Hidden,
-                None => return treatments,
-            }
-        }
     }
 }

@@ -67,21 +67,7 @@ impl Guard<'_> {
             explained.extend(self.names_open_table(tokens, at)?.then_some(at));
         }
         let calls = find_calls(tokens, &explained, fields);
-        let mut unasked: Vec<_> = calls
-            .iter()
-            .map(|call| call.name.clone())
-            .filter(|name| self.memory.routines.get(name).is_none())
-            .collect();
-        unasked.sort();
-        unasked.dedup();
-        if !unasked.is_empty() {
-            let found = self.catalog.routines(&unasked)?;
-            for name in unasked {
-                let own: Arc<[Routine]> =
-                    found.iter().filter(|routine| routine.asked == name).cloned().collect();
-                self.memory.routines.put(name, own);
-            }
-        }
+        self.learn_routines(calls.iter().map(|call| call.name.clone()).collect())?;
         for call in calls {
             let routines = self.memory.routines.get(&call.name).unwrap_or_default();
             let reachable = |routine: &&Routine| match &call.schema {
@@ -122,6 +108,22 @@ impl Guard<'_> {
             }
         }
         self.check_row_types(tokens)
+    }
+
+    /// Puts the routines of these names in the memory.
+    pub(super) fn learn_routines(&mut self, mut names: Vec<String>) -> Result<()> {
+        names.retain(|name| self.memory.routines.get(name).is_none());
+        names.sort();
+        names.dedup();
+        if !names.is_empty() {
+            let found = self.catalog.routines(&names)?;
+            for name in names {
+                let own: Arc<[Routine]> =
+                    found.iter().filter(|routine| routine.asked == name).cloned().collect();
+                self.memory.routines.put(name, own);
+            }
+        }
+        Ok(())
     }
 
     /// Whether the first argument of the built-in call at `at` is the name of a table with nothing guarded in it.

@@ -6,7 +6,7 @@ use sqldock_plugin_api::{Column, Detail, Dialect, Family, TableKind};
 use sqlparser::ast::{TableFactor, Visit, Visitor};
 
 use super::{
-    Guard, Result,
+    Beneath, Guard, Result,
     relations::Treatment,
     walk::{Use, Walked},
 };
@@ -196,7 +196,7 @@ pub(super) fn check_plan(
     tokens: &Tokens<'_>,
     start: usize,
     walked: &Walked,
-    divided: Option<Rule>,
+    beneath: Beneath,
 ) -> std::result::Result<(), Refusal> {
     let plain = &tokens.dialect.explain;
     if (0..start).any(|at| tokens.loose(at) == "verbose")
@@ -206,9 +206,10 @@ pub(super) fn check_plan(
             Rule::DataRules.refuse("this form of plan lists every column of each table", "use sql_explain")
         );
     }
-    if let Some(rule) = divided {
-        let message = "a plan would name and count partitions that are chosen by a guarded column";
-        return Err(rule.refuse(message, "run the query itself, with a LIMIT"));
+    let shows = (beneath.divided.zip(Some("partitions that are chosen by a guarded column")))
+        .or(beneath.policed.zip(Some("a row policy that reads guarded data")));
+    if let Some((rule, what)) = shows {
+        return Err(rule.refuse(format!("a plan would show {what}"), "run the query itself, with a LIMIT"));
     }
     for verdict in walked.uses.iter().map(|used| &used.verdict) {
         let masks = verdict.each().any(|(_, treatment)| matches!(treatment, Treatment::Masked(_)));

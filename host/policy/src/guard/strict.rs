@@ -80,8 +80,9 @@ fn check_name(tokens: &Tokens<'_>, walked: &Walked, used: &Use, chain: Chain) ->
     let parts: Vec<_> = chain.parts().map(|at| tokens.loose(at)).collect();
     for (index, part) in parts.iter().enumerate() {
         let row_id = tokens.dialect.row_id_names.contains(part);
-        let guarded =
-            verdict.guarded().any(|(column, _)| loose(&column.name) == *part || (row_id && column.identity));
+        let guarded = verdict
+            .guarded()
+            .any(|(column, _)| loose(&column.name) == *part || (row_id && column.primary_key));
         let elsewhere =
             index > 0 && !is_row(&parts[index - 1]) && walked.other_sources.contains(&parts[index - 1]);
         if guarded && !elsewhere {

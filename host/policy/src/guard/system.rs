@@ -61,7 +61,8 @@ impl Guard<'_> {
         let dialect = &self.policy.dialect;
         let with_columns =
             self.policy.rules.has_column_rules() && (system.column.is_some() || system.definition.is_some());
-        let census = if system.schema.is_some() { self.census(with_columns)? } else { Census::default() };
+        let is_filtered = system.schema.is_some() || system.other_table.is_some();
+        let census = if is_filtered { self.census(with_columns)? } else { Census::default() };
         let names = match system.columns.is_empty() {
             true => table.columns.iter().map(|column| column.name.clone()).collect(),
             false => system.columns.clone(),
@@ -76,16 +77,18 @@ impl Guard<'_> {
         };
         let columns = names.iter().map(column).collect::<Vec<_>>().join(", ");
 
-        let Some(schema) = &system.schema else { return Ok((columns, String::new())) };
-        let mut conditions = vec![match &system.table {
+        if !is_filtered {
+            return Ok((columns, String::new()));
+        }
+        let mut conditions = Vec::from_iter(system.schema.as_ref().map(|schema| match &system.table {
             Some(table) => census.table_is_visible(dialect, schema, table),
             None => one_of(dialect, schema, &census.tables.keys().cloned().collect::<Vec<_>>()),
-        }];
+        }));
         if let Some((schema, table)) = &system.other_table {
             conditions
                 .push(format!("({table} IS NULL OR {})", census.table_is_visible(dialect, schema, table)));
         }
-        if let (Some(table), Some(column)) = (&system.table, &system.column) {
+        if let (Some(schema), Some(table), Some(column)) = (&system.schema, &system.table, &system.column) {
             conditions.extend(census.columns.iter().map(|((in_schema, name), tables)| {
                 let (in_schema, name) = (dialect.literal(in_schema), dialect.literal(name));
                 format!(

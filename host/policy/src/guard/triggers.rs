@@ -47,11 +47,13 @@ impl Guard<'_> {
 
     fn check_trigger(&mut self, table: &Table, trigger: &Trigger, search: &Search) -> Result<()> {
         let verdict = self.judge_for_reading(&table.clone().into())?;
+        let hides_row_id = verdict.guarded().any(|(column, _)| column.primary_key);
         // One part's trigger may stand for its siblings', and the whole has the rules of them all.
         let mut guarded: Vec<_> = verdict.guarded().map(|(column, _)| loose(&column.name)).collect();
+        guarded.extend(self.policy.dialect.row_id_names.iter().filter(|_| hides_row_id).cloned());
         for whole in table.ancestors.iter().filter(|_| self.policy.dialect.only_tables) {
             if let Some(whole) = self.lookup(&whole.name)? {
-                let each = whole.columns.iter().zip(self.treatments(&whole));
+                let each = whole.columns.iter().zip(self.treatments(&whole)?);
                 guarded.extend(
                     each.filter(|(_, treatment)| treatment.rule().is_some())
                         .map(|(column, _)| loose(&column.name)),
@@ -65,10 +67,16 @@ impl Guard<'_> {
                     && !tokens.follows(at, &["RETURN"])
                     && (!tokens.is(at + 1, ".") || tokens.is(at + 2, "*"))
             };
-            let is_exposing =
-                |at| whole_row(at) || (tokens.is_name(at) && guarded.contains(&tokens.loose(at)));
+            // A stock function is told its columns in strings.
+            let name = |at| {
+                tokens
+                    .string(at)
+                    .map(|text| loose(&text))
+                    .or_else(|| tokens.is_name(at).then(|| tokens.loose(at)))
+            };
+            let is_exposing = |at| whole_row(at) || name(at).is_some_and(|name| guarded.contains(&name));
             if (!guarded.is_empty() && (0..tokens.len()).any(is_exposing))
-                || (verdict.divided.is_some() && place_name(&tokens).is_some())
+                || (verdict.beneath.divided.is_some() && place_name(&tokens).is_some())
             {
                 return Err(Rule::HiddenColumns.refuse("", "").into());
             }

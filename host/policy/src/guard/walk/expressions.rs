@@ -154,11 +154,9 @@ impl Walker<'_, '_> {
         let Some(used) = source.as_ref().or(only).and_then(|source| self.spliced(source)) else {
             return Ok(());
         };
-        let Some((key, _)) = used
-            .verdict
-            .each()
-            .find(|(column, treatment)| column.identity && *treatment != Treatment::Hidden)
-        else {
+        let Some((key, _)) = used.verdict.each().find(|(column, treatment)| {
+            column.identity && column.primary_key && *treatment != Treatment::Hidden
+        }) else {
             let message = format!(
                 "the row id of `{}` is not available, as it has guarded columns",
                 used.verdict.table.name.name
