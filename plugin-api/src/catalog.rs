@@ -213,9 +213,9 @@ pub struct Column {
     /// Its comment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
-    /// The table whose whole rows it holds, alone or in an array. Since 1.1.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub row_type: Option<Name>,
+    /// The tables whose whole rows its type holds, at any depth. Since 1.1.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub row_types: Vec<Name>,
     /// The fields inside it at any depth, each named by its whole path, such as `address.city`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<Column>,

@@ -220,6 +220,8 @@ pub struct SystemRelation {
     pub column: Option<String>,
     /// A column that holds SQL, which is withheld when it names something guarded.
     pub definition: Option<String>,
+    /// Columns that are NULL unless a condition holds, each with that. Since 1.1.
+    pub shown_if: Vec<(String, String)>,
 }
 
 /// What a word of a statement, or a cell of a result, names.

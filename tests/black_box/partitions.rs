@@ -183,6 +183,9 @@ fn children_that_check_a_guarded_column_are_partitions(engine: Engine) {
          CREATE TABLE routed ({COLUMNS}); CREATE TABLE routed_zika () INHERITS (routed);
          CREATE FUNCTION route() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN IF NEW.illness='zika' THEN INSERT INTO routed_zika VALUES (NEW.*); END IF; RETURN NULL; END $$;
          CREATE TRIGGER route BEFORE INSERT ON routed FOR EACH ROW EXECUTE FUNCTION route();
+         CREATE TABLE by_ward ({COLUMNS}); CREATE TABLE by_ward_1 () INHERITS (by_ward);
+         CREATE FUNCTION ward() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN IF NEW.ward = 1 THEN INSERT INTO by_ward_1 VALUES (NEW.id, NEW.name, 1, NEW.illness); END IF; RETURN NULL; END $$;
+         CREATE TRIGGER ward BEFORE INSERT ON by_ward FOR EACH ROW EXECUTE FUNCTION ward();
          CREATE TABLE ruled ({COLUMNS}); CREATE TABLE ruled_zika () INHERITS (ruled);
          CREATE RULE zika AS ON INSERT TO ruled WHERE illness = 'zika' DO INSTEAD INSERT INTO ruled_zika VALUES (NEW.*)"
     ));
@@ -192,7 +195,7 @@ fn children_that_check_a_guarded_column_are_partitions(engine: Engine) {
     }
     assert_has!(plan(&mut client, "SELECT id FROM cases").error(), "Refused by hidden_columns");
     assert_lacks!(client.call("tables_list", json!({})).ok(), "cases_");
-    client.query("SELECT * FROM cases, staff, ONLY people").ok();
+    client.query("SELECT * FROM cases, staff, by_ward_1, ONLY people").ok();
     plan(&mut client, "SELECT id FROM people").ok();
     // What is not in the other parts is in the guarded one.
     let mut client = db.serve(json!({"hidden_columns": ["part_zika.illness"]}));

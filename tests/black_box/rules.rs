@@ -90,7 +90,7 @@ fn catalog_queries_obey_the_rules(engine: Engine) {
     ];
     let own: &[_] = engine.pick(
         &[("SELECT type, tbl_name, sql FROM sqlite_schema", "CREATE TABLE orders"), ("PRAGMA main.table_xinfo('users')", "name_upper"), ("PRAGMA table_list", "orders"), ("SELECT name FROM pragma_table_xinfo('users')", "email"), ("PRAGMA index_list(orders)", "orders_user")][..],
-        &[("SELECT tablename, indexdef FROM pg_indexes", "(id)"), ("SELECT attname FROM pg_attribute JOIN pg_class c ON c.oid = attrelid WHERE relname = 'users'", "email"), ("SELECT * FROM pg_tables", "orders"), ("SHOW timezone", "UTC"), ("SELECT typname FROM pg_type WHERE oid > 16383 OR typname = 'int4'", "int4"), ("SELECT relname, reltuples FROM pg_class WHERE relkind = 'r'", "orders"), ("SELECT * FROM pg_stat_user_tables", "orders")],
+        &[("SELECT tablename, indexdef FROM pg_indexes", "(id)"), ("SELECT attname FROM pg_attribute JOIN pg_class c ON c.oid = attrelid WHERE relname = 'users'", "email"), ("SELECT * FROM pg_tables", "orders"), ("SHOW timezone", "UTC"), ("SELECT typname FROM pg_type WHERE oid > 16383 OR typname = 'int4'", "int4"), ("SELECT relname, reltuples FROM pg_class WHERE relkind = 'r'", "orders"), ("SELECT * FROM pg_stat_user_tables", "orders"), ("SELECT reltuples FROM pg_class WHERE relname = 'users_pkey'", "\\N")],
         &[("SHOW FULL TABLES", "orders"), ("SHOW DATABASES", "shop"), ("DESCRIBE users", "email"), ("SHOW COLUMNS FROM users FROM shop LIKE '%'", "email"), ("SHOW CREATE TABLE orders", "orders_user"), ("SELECT * FROM information_schema.statistics", "orders_user")],
     );
     for (sql, shown) in own.iter().chain(standard.iter().filter(|_| engine != Engine::Sqlite)) {

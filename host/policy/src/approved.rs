@@ -4,7 +4,7 @@ use std::{borrow::Cow, ops::Range};
 
 use sqldock_plugin_api::{Dialect, Name};
 
-use crate::{Access, Form, Judged, RowFilter, guard::Beneath};
+use crate::{Access, Form, Judged, RowFilter, guard::Unspoken};
 
 /// A replacement for a run of tokens. An empty run inserts before its place.
 #[derive(Clone, Debug)]
@@ -24,7 +24,7 @@ pub struct Approved<'s> {
     row_filter: Option<RowFilter>,
     /// Where the read that it runs starts, if that could cost any amount.
     runs_from: Option<usize>,
-    beneath: Beneath,
+    unspoken: Unspoken,
 }
 
 /// The host's own mark inside a transaction.
@@ -75,7 +75,7 @@ impl<'s> Approved<'s> {
             shifts,
             row_filter: None,
             runs_from,
-            beneath: Beneath::default(),
+            unspoken: Unspoken::default(),
         }
     }
 
@@ -83,8 +83,8 @@ impl<'s> Approved<'s> {
         Self { row_filter, ..self }
     }
 
-    pub(crate) fn above(self, beneath: Beneath) -> Self {
-        Self { beneath, ..self }
+    pub(crate) fn keeping(self, unspoken: Unspoken) -> Self {
+        Self { unspoken, ..self }
     }
 
     fn own(sql: String) -> Self {
@@ -95,7 +95,7 @@ impl<'s> Approved<'s> {
             shifts: Vec::new(),
             row_filter: None,
             runs_from: None,
-            beneath: Beneath::default(),
+            unspoken: Unspoken::default(),
         }
     }
 
@@ -137,12 +137,12 @@ impl<'s> Approved<'s> {
 
     /// Whether it may write to a partition that a guarded column chooses, and whose name must not be told.
     pub fn meets_guarded_partitions(&self) -> bool {
-        self.beneath.divided.is_some()
+        self.unspoken.partitions.is_some()
     }
 
     /// Whether an error that comes while it runs could quote a guarded value, though it is a read.
     pub fn errors_can_tell(&self) -> bool {
-        self.beneath.policed.is_some()
+        self.unspoken.policies.is_some()
     }
 
     /// Whether the text to run differs from the caller's.

@@ -92,7 +92,7 @@ fn system_relations() -> Vec<SystemRelation> {
             table: about.next(),
             column: about.next(),
             definition: definition.map(str::to_owned),
-            other_table: None,
+            ..SystemRelation::default()
         }
     };
     let (table, column) = ("TABLE_SCHEMA TABLE_NAME", "TABLE_SCHEMA TABLE_NAME COLUMN_NAME");

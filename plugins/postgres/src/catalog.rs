@@ -1,5 +1,7 @@
 //! Reads the catalog.
 
+use std::collections::{BTreeSet, HashMap};
+
 use sqldock_plugin_api::{
     Column, Connection, Constraint, ConstraintKind, Detail, Family, Index, Info, Name, Result, Routine, Row,
     Rows, Schema, Table, TableKind, TableQuery, Trigger,
@@ -68,7 +70,7 @@ pub fn tables(db: &mut Session, query: &TableQuery) -> Result<Vec<Table>> {
         oids: rows.iter().map(|row| row.count(0)).collect(),
         tables: rows.iter().map(table).collect(),
     };
-    add_columns(&mut found, next());
+    add_columns(db, &mut found, next())?;
     if let Some(table) = found.tables.first_mut() {
         add_constraints(table, next());
         add_indexes_and_triggers(table, next());
@@ -152,15 +154,32 @@ const COLUMNS: &str = "SELECT a.attrelid, a.attname, format_type(a.atttypid, a.a
                  (SELECT a.attnum = ANY (indkey[:indnkeyatts - 1]) FROM pg_index WHERE indrelid = a.attrelid AND indisprimary), \
                  (SELECT CASE WHEN typcategory = 'S' THEN 'text' WHEN typtype = 'd' THEN typbasetype::regtype::text \
                    ELSE oid::regtype::text END FROM pg_type WHERE oid = a.atttypid), \
-    CASE WHEN a.atttypid >= 16384 THEN (SELECT array_to_string( \
-        (pg_identify_object_as_address('pg_class'::regclass, held.typrelid, 0)).object_names, chr(31)) \
-      FROM pg_type own JOIN pg_type held ON held.oid = ANY (ARRAY[own.oid, own.typelem, own.typbasetype]) \
-      WHERE own.oid = a.atttypid AND held.typrelid <> 0 LIMIT 1) END \
-               FROM pg_attribute a \
+    CASE WHEN a.atttypid >= 16384 THEN (SELECT oid FROM pg_type \
+      WHERE oid = a.atttypid AND (typtype IN ('c', 'd') OR typelem <> 0)) END \
+    FROM pg_attribute a \
                WHERE a.attnum > 0 AND NOT a.attisdropped";
 
-fn add_columns(found: &mut Found, rows: Rows) {
+/// For each of some types, the relations whose rows it holds at any depth, and its default.
+const TYPES: &str = "WITH RECURSIVE parts (own, part) AS ( \
+      SELECT oid, oid FROM unnest($1::oid[]) oid \
+      UNION SELECT p.own, inner_type FROM parts p JOIN pg_type t ON t.oid = p.part, \
+        unnest(ARRAY[t.typelem, t.typbasetype] || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid)) inner_type \
+      WHERE inner_type >= 16384) \
+    SELECT p.own, (SELECT n.nspname || chr(31) || c.relname FROM pg_type t JOIN pg_class c ON c.oid = t.typrelid \
+        JOIN pg_namespace n ON n.oid = c.relnamespace WHERE t.oid = p.part AND c.relkind <> 'c'), \
+      (SELECT pg_get_expr(typdefaultbin, 0) FROM pg_type WHERE oid = p.own) \
+    FROM parts p";
+
+fn add_columns(db: &mut dyn Connection, found: &mut Found, rows: Rows) -> Result<()> {
+    let own_types = BTreeSet::from_iter(rows.rows.iter().filter_map(|row| row.optional(11)));
+    let mut types: HashMap<String, Vec<Row>> = HashMap::new();
+    if !own_types.is_empty() {
+        for row in Rows::read(db, TYPES, &[&format!("{{{}}}", Vec::from_iter(own_types).join(","))])? {
+            types.entry(row.text(0)).or_default().push(row);
+        }
+    }
     for row in rows {
+        let own_type = || types.get(row.str(11)).into_iter().flatten();
         let Some(table) = found.of(&row) else { continue };
         table.columns.push(Column {
             name: row.text(1),
@@ -176,16 +195,17 @@ fn add_columns(found: &mut Found, rows: Rows) {
                 _ => Family::Other,
             },
             not_null: row.flag(3),
-            default: row.optional(4).filter(|_| !row.flag(5)),
+            default: row.optional(4).or_else(|| own_type().next()?.optional(2)).filter(|_| !row.flag(5)),
             generated: row.flag(5).then(|| row.text(4)),
             identity: row.flag(6),
             comment: row.optional(7),
             unreadable: row.flag(8),
             primary_key: row.flag(9),
-            row_type: name_in(row.str(11)),
+            row_types: own_type().filter_map(|held| name_in(held.str(1))).collect(),
             ..Column::default()
         });
     }
+    Ok(())
 }
 
 pub fn list(cell: &str) -> Vec<String> {

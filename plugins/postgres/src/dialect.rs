@@ -31,7 +31,7 @@ pub const HARMLESS_BUILT_INS: &str = "^(age|bernoulli|system|array_(to_.*|sample
     time(stamp)?(tz)?|timezone|timeofday|to_(char|date|jsonb?|number|timestamp)|text|unaccent|version|get_current_ts_config|xml|\
     xml_is_well_formed.*|has_.*_privilege|(col|obj)_description|pg_(typeof|sleep|size_pretty|size_bytes|column_size|\
     collation_for|backend_pid|client_encoding|encoding_to_char|input_is_valid|is_in_recovery|postmaster_start_time|table_is_visible|get_userbyid|database_size)|\
-    moddatetime|tsvector_update_trigger(_column)?|suppress_redundant_updates_trigger)$";
+    txid_current|pg_current_xact_id|pg_has_role|moddatetime|tsvector_update_trigger(_column)?|suppress_redundant_updates_trigger)$";
 
 pub fn dialect() -> Dialect {
     Dialect {
@@ -112,9 +112,9 @@ fn system_relations() -> Vec<SystemRelation> {
     let column = ["t.table_schema", "t.table_name", "t.column_name"];
     let pg_table = ["t.schemaname", "t.tablename", ""];
     let class_schema = "(SELECT n.nspname FROM pg_catalog.pg_namespace n WHERE n.oid = t.relnamespace)";
-    // An index is judged as the table that it is on. The size of a partial one would count the rows that meet its test.
+    // An index is judged as the table that it is on.
     let class_table = "coalesce((SELECT c.relname FROM pg_catalog.pg_index i JOIN pg_catalog.pg_class c \
-        ON c.oid = i.indrelid WHERE i.indexrelid = t.oid AND i.indpred IS NULL), t.relname)";
+        ON c.oid = i.indrelid WHERE i.indexrelid = t.oid), t.relname)";
     let attribute = [
         "(SELECT n.nspname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n \
          ON n.oid = c.relnamespace WHERE c.oid = t.attrelid AND c.relkind IN ('r', 'p', 'v', 'm', 'f'))",
@@ -147,7 +147,11 @@ fn system_relations() -> Vec<SystemRelation> {
         relation("key_column_usage", column, "", ""),
         relation("constraint_column_usage", column, "", ""),
         relation("pg_namespace", ["t.nspname", "", ""], "oid nspname nspowner", ""),
-        relation("pg_class", [class_schema, class_table, ""], class_columns, ""),
+        SystemRelation {
+            // A partial index's size counts the rows that meet its condition.
+            shown_if: ["reltuples", "relpages"].map(|size| (size.into(), "t.relkind <> 'i'".into())).into(),
+            ..relation("pg_class", [class_schema, class_table, ""], class_columns, "")
+        },
         relation("pg_attribute", attribute, attribute_columns, ""),
         relation("pg_tables", pg_table, "", ""),
         relation("pg_views", ["t.schemaname", "t.viewname", ""], "", "definition"),

@@ -33,8 +33,13 @@ WITH RECURSIVE down (own, other) AS (
       SELECT a.attname FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND (
         EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND is_instead AND ev_qual::text ~ (':varattno ' || a.attnum || ' '))
         OR EXISTS (SELECT FROM pg_trigger t JOIN pg_proc f ON f.oid = t.tgfoid
-          WHERE t.tgrelid = c.oid AND t.tgtype & 7 = 7 AND f.prosrc ~* 'return[[:space:]]+null'
-            AND strpos(regexp_replace(replace(lower(f.prosrc), '"', ''), '[^[:alnum:]_.]+', ' ', 'g') || ' ', 'new.' || lower(a.attname) || ' ') > 0)))
+          WHERE t.tgrelid = c.oid AND t.tgtype & 5 = 5
+            AND (t.tgtype & 2 = 2 AND f.prosrc ~* 'return[[:space:]]+null' OR EXISTS (
+              SELECT FROM pg_inherits i JOIN pg_class child ON child.oid = i.inhrelid
+              WHERE i.inhparent = c.oid AND strpos(lower(f.prosrc), lower(child.relname)) > 0))
+            -- What it only copies decides nothing.
+            AND strpos(regexp_replace(replace(lower(f.prosrc), '"', ''), 'values *[(][^;'']*|[^[:alnum:]_.]+', ' ', 'g') || ' ',
+              'new.' || lower(a.attname) || ' ') > 0)))
     END AS key,
     (SELECT string_agg(a.attname || chr(31) || translate(pg_get_expr(d.adbin, d.adrelid), chr(31), ' '), chr(31))
       FROM pg_attrdef d JOIN pg_attribute a ON a.attrelid = d.adrelid AND a.attnum = d.adnum

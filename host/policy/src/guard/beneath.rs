@@ -1,60 +1,94 @@
 //! What the engine does with guarded data on its own while it runs a statement, and could let slip.
 
-use sqldock_plugin_api::Table;
+use std::{collections::BTreeSet, mem::take};
 
-use super::{Guard, Result, relations::Verdict};
-use crate::{Denial, Rule, access::calls, sql::Tokens};
+use sqldock_plugin_api::{Name, Table};
 
-/// Each is the rule on the guarded data, if there is any.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Beneath {
-    /// It decides which partition holds a row, so no partition may be named.
+use super::{Guard, Result};
+use crate::{Denial, Rule, access::calls, names::loose, sql::Tokens};
+
+const MAX_SECURED_TABLES: usize = 200;
+
+/// What is known of the tables that a statement or a view leads to.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Beneath {
+    /// The rule on a column that divides one of them into partitions.
     pub divided: Option<Rule>,
-    /// A row policy reads it, which a plan or an error would show.
-    pub policed: Option<Rule>,
+    /// Those that have row policies.
+    pub secured: BTreeSet<Name>,
 }
 
 impl Beneath {
-    pub fn add(&mut self, other: Self) {
-        *self = Self { divided: self.divided.or(other.divided), policed: self.policed.or(other.policed) };
+    pub fn add(&mut self, other: &Self) {
+        self.divided = self.divided.or(other.divided);
+        self.secured.extend(other.secured.iter().cloned());
     }
+}
+
+/// What a statement's plan and errors must not show. Each is the rule on the guarded data, if there is any.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Unspoken {
+    pub partitions: Option<Rule>,
+    pub policies: Option<Rule>,
 }
 
 impl Guard<'_> {
     /// Judges something by itself, and also gives what lies beneath that alone.
     pub(super) fn apart<T>(&mut self, judge: impl FnOnce(&mut Self) -> T) -> (T, Beneath) {
-        let outer = (std::mem::take(&mut self.beneath), std::mem::take(&mut self.bodies));
-        let (judged, own) = (judge(self), self.beneath);
-        (self.beneath, self.bodies) = outer;
+        let outer = (take(&mut self.beneath), take(&mut self.bodies), take(&mut self.any_schema));
+        let (judged, own) = (judge(self), take(&mut self.beneath));
+        (self.beneath, self.bodies, self.any_schema) = outer;
         (judged, own)
     }
 
-    /// What a table's row policies reach. The table itself stays open, as policies often go by a hidden column.
-    pub(super) fn policed(&mut self, verdict: &Verdict) -> Result<Beneath> {
-        let table = &verdict.table;
-        if table.row_policies.is_empty() {
-            return Ok(Beneath::default());
-        }
-        if self.views.contains(&table.name)
-            || table.row_policies.iter().any(|sql| verdict.is_named_in(sql, self))
-        {
-            return Ok(Beneath { divided: None, policed: Some(Rule::DataRules) });
-        }
-        self.views.push(table.name.clone());
-        let (judged, mut beneath) =
-            self.apart(|guard| table.row_policies.iter().try_for_each(|sql| guard.check_body(sql, &[])));
-        self.views.pop();
-        match judged {
-            Err(Denial::Refused(refusal)) => beneath.policed = Some(refusal.rule),
-            judged => judged?,
-        }
-        Ok(beneath)
+    /// Judges SQL that the engine runs of its own accord. Its functions may live in any schema, as `auth.uid()` does.
+    fn check_own_sql(&mut self, sql: &str, path: &[String]) -> Result<()> {
+        self.any_schema = true;
+        let judged = self.check_body(sql, path);
+        self.any_schema = false;
+        judged
     }
 
-    /// Refuses a write for which a stored function would fill a column from guarded data.
-    pub(super) fn check_fillers(&mut self, table: &Table, with_defaults: bool) -> Result<()> {
+    /// Sums up the current statement.
+    pub(super) fn unspoken(&mut self) -> Result<Unspoken> {
+        let (mut seen, mut policies) = (BTreeSet::new(), None);
+        // Policies lead to further tables, and often back to their own.
+        while policies.is_none()
+            && let Some(name) = self.beneath.secured.difference(&seen).next().cloned()
+        {
+            policies = match self.check_policies(&name) {
+                Ok(()) => (seen.len() > MAX_SECURED_TABLES).then_some(Rule::DataRules),
+                Err(Denial::Refused(refusal)) => Some(refusal.rule),
+                Err(failure) => return Err(failure),
+            };
+            seen.insert(name);
+        }
+        Ok(Unspoken { partitions: self.beneath.divided, policies })
+    }
+
+    /// The table stays open even if this fails, as policies often go by a hidden column.
+    fn check_policies(&mut self, name: &Name) -> Result<()> {
+        let table = self.lookup(name)?.ok_or_else(|| self.unknown(name))?;
+        let verdict = self.open(&table)?;
+        for sql in &table.row_policies {
+            let tokens = Tokens::new(sql, &self.policy.dialect)?;
+            let has_whole_row = (0..tokens.len()).any(|at| tokens.phrase(at, ". *").is_some());
+            if verdict.is_named_in(sql, self) || (verdict.needs_splice() && has_whole_row) {
+                return Err(super::strict::refusal(&verdict, "").into());
+            }
+            self.check_own_sql(sql, &[])?;
+        }
+        Ok(())
+    }
+
+    /// Refuses a write for which a stored function would fill a column from guarded data. With `given`, every
+    /// column but those of these loose names may take its default.
+    pub(super) fn check_fillers(&mut self, table: &Table, given: Option<&[String]>) -> Result<()> {
         for column in &table.columns {
-            let sql = column.generated.as_ref().or(column.default.as_ref().filter(|_| with_defaults));
+            let sql = column.generated.as_ref().or(column
+                .default
+                .as_ref()
+                .filter(|_| given.is_some_and(|given| !given.contains(&loose(&column.name)))));
             let Some(tokens) = sql.and_then(|sql| Tokens::new(sql, &self.policy.dialect).ok()) else {
                 continue;
             };
@@ -68,7 +102,7 @@ impl Guard<'_> {
                     match routine
                         .body
                         .as_ref()
-                        .map_or(Ok(()), |body| self.check_body(body, &routine.search_path))
+                        .map_or(Ok(()), |body| self.check_own_sql(body, &routine.search_path))
                     {
                         Err(Denial::Refused(inner)) => {
                             let message = format!(
@@ -87,4 +121,17 @@ impl Guard<'_> {
         }
         Ok(())
     }
+}
+
+/// The loose names of the columns that a statement's only INSERT lists.
+pub(super) fn listed_columns(tokens: &Tokens<'_>) -> Vec<String> {
+    let inserts: Vec<_> = (0..tokens.len()).filter(|at| tokens.is(*at, "INSERT")).collect();
+    let [insert] = inserts[..] else { return Vec::new() };
+    let open = tokens.phrase(insert, "INSERT INTO").and_then(|at| tokens.chain(at)).map(|table| table.end());
+    let list = open.filter(|open| tokens.is(*open, "(") && !tokens.starts_query(*open));
+    let inside = list.into_iter().flat_map(|open| tokens.level(open + 1));
+    inside
+        .filter(|at| tokens.follows(*at, &["(", ","]) && tokens.is_any(at + 1, &[",", ")"]))
+        .map(|at| tokens.loose(at))
+        .collect()
 }

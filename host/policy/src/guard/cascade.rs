@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use sqldock_plugin_api::{Constraint, Detail, Name, Table, TableKind};
 
-use super::{Guard, Result};
+use super::{Guard, Result, beneath::listed_columns};
 use crate::{
     Access, Change, Denial, Judged, Rule, Verb,
     names::loose,
@@ -139,10 +139,16 @@ impl Guard<'_> {
         if !self.policy.rules.is_empty() {
             self.check_cascades(&search.found.tables)?;
             let names_default = (0..judged.tokens.len()).any(|at| judged.tokens.is(at, "DEFAULT"));
-            for Reached { table, effect, .. } in
-                search.found.tables.iter().filter(|reached| reached.effect != Effect::Delete)
-            {
-                self.check_fillers(table, names_default || *effect == Effect::Insert)?;
+            let listed = listed_columns(&judged.tokens);
+            for Reached { table, effect, route } in &search.found.tables {
+                match effect {
+                    Effect::Delete => {}
+                    Effect::Insert if *route == Route::Named && !names_default => {
+                        self.check_fillers(table, Some(&listed))?
+                    }
+                    _ => self
+                        .check_fillers(table, (names_default || *effect == Effect::Insert).then_some(&[]))?,
+                }
             }
         }
         if self.policy.rules.has_column_rules() {

@@ -38,11 +38,12 @@ impl Guard<'_> {
     pub(super) fn treatments(&mut self, table: &Table) -> Result<Vec<Treatment>> {
         let mut treatments: Vec<_> = table.columns.iter().map(|column| self.by_name(table, column)).collect();
         for (column, treatment) in table.columns.iter().zip(&mut treatments) {
-            if let Some(held) = &column.row_type
-                && let Some(held) = self.lookup(held)?
-                && passed(self.apart(|guard| guard.open(&held)).0)?.is_none_or(|held| held.needs_splice())
-            {
-                *treatment = Treatment::Hidden;
+            for held in &column.row_types {
+                if let Some(held) = self.lookup(held)?
+                    && passed(self.apart(|guard| guard.open(&held)).0)?.is_none_or(|held| held.needs_splice())
+                {
+                    *treatment = Treatment::Hidden;
+                }
             }
         }
         let below: BTreeSet<_> = table.descendants.iter().flat_map(|child| &child.generated).collect();

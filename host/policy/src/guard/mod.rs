@@ -26,7 +26,8 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-pub(crate) use beneath::Beneath;
+use beneath::Beneath;
+pub(crate) use beneath::Unspoken;
 pub use cascade::{Effect, Reach, Reached, Route};
 pub use listing::RowFilter;
 pub use metadata::Redacted;
@@ -59,7 +60,7 @@ pub struct Memory {
     /// The rule on each table's own partition key.
     keys: Shared<Name, Option<Rule>>,
     /// The edits for each shape of read that has passed.
-    edits: Shared<String, (Arc<[Edit]>, Beneath)>,
+    edits: Shared<String, (Arc<[Edit]>, Unspoken)>,
 }
 
 struct Shared<K, V>(Mutex<HashMap<K, V>>);
@@ -92,6 +93,8 @@ pub struct Guard<'g> {
     bodies: HashSet<String>,
     /// What lies beneath the tables that the current statement or view has led to.
     beneath: Beneath,
+    /// Whether the functions that are being judged may be outside the allowed schemas.
+    any_schema: bool,
 }
 
 impl<'g> Guard<'g> {
@@ -103,6 +106,7 @@ impl<'g> Guard<'g> {
             views: Vec::new(),
             bodies: HashSet::new(),
             beneath: Beneath::default(),
+            any_schema: false,
         }
     }
 
@@ -127,21 +131,22 @@ impl<'g> Guard<'g> {
             }
         };
         let shape = (judged.needs == Access::ReadOnly).then(|| shape(&judged.tokens)).flatten();
-        if let Some((edits, beneath)) = shape.as_ref().and_then(|shape| self.memory.edits.get(shape)) {
-            return Ok(Approved::new(judged, &edits).above(beneath));
+        if let Some((edits, unspoken)) = shape.as_ref().and_then(|shape| self.memory.edits.get(shape)) {
+            return Ok(Approved::new(judged, &edits).keeping(unspoken));
         }
         let walked = self.walk(&judged.tokens, start, false)?;
-        if start > 0 {
-            splice::check_plan(&judged.tokens, start, &walked, self.beneath)?;
-        }
         if !judged.changes.is_empty() {
             self.reach(judged)?;
         }
+        let unspoken = self.unspoken()?;
+        if start > 0 {
+            splice::check_plan(&judged.tokens, start, &walked, unspoken)?;
+        }
         let edits = self.splice(&judged.tokens, &walked)?;
-        let approved = Approved::new(judged, &edits).above(self.beneath);
+        let approved = Approved::new(judged, &edits).keeping(unspoken);
         splice::verify(self.policy, approved.sql(), start, &walked)?;
         if let Some(shape) = shape {
-            self.memory.edits.put(shape, (edits.into(), self.beneath));
+            self.memory.edits.put(shape, (edits.into(), unspoken));
         }
         Ok(approved)
     }

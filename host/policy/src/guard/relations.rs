@@ -188,7 +188,7 @@ impl Guard<'_> {
                 self.memory.verdicts.put(table.name.clone(), verdict)
             }
         }?;
-        self.beneath.add(verdict.beneath);
+        self.beneath.add(&verdict.beneath);
         Ok(verdict)
     }
 
@@ -232,13 +232,13 @@ impl Guard<'_> {
             return Err(Rule::DataRules.refuse(message, ASK_FOR_TRUST).into());
         }
         verdict.opaque |= table.descendants.iter().any(|part| part.kind == TableKind::Foreign);
-        verdict.beneath = self.policed(&verdict)?;
-        verdict.beneath.add(Beneath { divided: self.divided_by(table, &verdict.treatments), policed: None });
+        verdict.beneath.divided = self.divided_by(table, &verdict.treatments);
+        verdict.beneath.secured.extend((!table.row_policies.is_empty()).then(|| table.name.clone()));
         if !verdict.opaque
             && !matches!(table.kind, TableKind::Table | TableKind::Partitioned | TableKind::Sequence)
         {
             let (inner, beneath) = self.apart(|guard| guard.judge_definition(table));
-            verdict.beneath.add(beneath);
+            verdict.beneath.add(&beneath);
             let inner = inner?;
             verdict.opaque = inner.is_opaque();
             verdict.reads.extend(inner.relations().cloned());

@@ -150,7 +150,7 @@ impl Guard<'_> {
         let Some(body) = &routine.body else {
             return refuse(Rule::DataRules, "could read guarded data, and has no text that could be judged");
         };
-        if !rules.allows_schema(&routine.name.schema) {
+        if !self.any_schema && !rules.allows_schema(&routine.name.schema) {
             return refuse(Rule::Schemas, "is outside the allowed schemas");
         }
         let path = if routine.search_path.is_empty() { outer_path } else { &routine.search_path };

@@ -6,7 +6,7 @@ use sqldock_plugin_api::{Column, Detail, Dialect, Family, TableKind};
 use sqlparser::ast::{TableFactor, Visit, Visitor};
 
 use super::{
-    Beneath, Guard, Result,
+    Guard, Result, Unspoken,
     relations::Treatment,
     walk::{Use, Walked},
 };
@@ -196,7 +196,7 @@ pub(super) fn check_plan(
     tokens: &Tokens<'_>,
     start: usize,
     walked: &Walked,
-    beneath: Beneath,
+    unspoken: Unspoken,
 ) -> std::result::Result<(), Refusal> {
     let plain = &tokens.dialect.explain;
     if (0..start).any(|at| tokens.loose(at) == "verbose")
@@ -206,8 +206,8 @@ pub(super) fn check_plan(
             Rule::DataRules.refuse("this form of plan lists every column of each table", "use sql_explain")
         );
     }
-    let shows = (beneath.divided.zip(Some("partitions that are chosen by a guarded column")))
-        .or(beneath.policed.zip(Some("a row policy that reads guarded data")));
+    let shows = (unspoken.partitions.zip(Some("partitions that are chosen by a guarded column")))
+        .or(unspoken.policies.zip(Some("a row policy that reads guarded data or cannot be judged")));
     if let Some((rule, what)) = shows {
         return Err(rule.refuse(format!("a plan would show {what}"), "run the query itself, with a LIMIT"));
     }

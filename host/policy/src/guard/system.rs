@@ -73,7 +73,10 @@ impl Guard<'_> {
             .is_some_and(|text| text.eq_ignore_ascii_case(name))
         {
             true => census.definition(dialect, &dialect.quote(name)),
-            false => format!("t.{}", dialect.quote(name)),
+            false => match (dialect.quote(name), system.shown_if.iter().find(|(column, _)| column == name)) {
+                (name, Some((_, condition))) => format!("CASE WHEN {condition} THEN t.{name} END AS {name}"),
+                (name, None) => format!("t.{name}"),
+            },
         };
         let columns = names.iter().map(column).collect::<Vec<_>>().join(", ");
 

@@ -68,12 +68,12 @@ impl Guard<'_> {
                     && (!tokens.is(at + 1, ".") || tokens.is(at + 2, "*"))
             };
             // A stock function is told its columns in strings.
-            let name = |at| {
-                tokens
-                    .string(at)
-                    .map(|text| loose(&text))
-                    .or_else(|| tokens.is_name(at).then(|| tokens.loose(at)))
+            let call = (0..tokens.len())
+                .find(|at| tokens.any_phrase(*at, &["EXECUTE FUNCTION", "EXECUTE PROCEDURE"]).is_some());
+            let argument = |at| {
+                tokens.string(at).filter(|_| call.is_some_and(|call| call < at)).map(|text| loose(&text))
             };
+            let name = |at| if tokens.is_name(at) { Some(tokens.loose(at)) } else { argument(at) };
             let is_exposing = |at| whole_row(at) || name(at).is_some_and(|name| guarded.contains(&name));
             if (!guarded.is_empty() && (0..tokens.len()).any(is_exposing))
                 || (verdict.beneath.divided.is_some() && place_name(&tokens).is_some())
