@@ -48,13 +48,16 @@ pub fn dialect() -> Dialect {
         folding: Folding::TablesExact,
         explain: "EXPLAIN".into(),
         explain_json: Some("EXPLAIN FORMAT=JSON".into()),
-// The second is MariaDB's.
-explain_measured: vec!["EXPLAIN ANALYZE".into(), "ANALYZE".into()], full_scans: vec!["Table scan on".into(), " type=ALL".into()], plan_costs: true,
+        // The second is MariaDB's.
+        explain_measured: vec!["EXPLAIN ANALYZE".into(), "ANALYZE".into()],
+        full_scans: vec!["Table scan on".into(), " type=ALL".into()],
+        plan_costs: true,
         admin_functions: words(ADMIN_FUNCTIONS),
         writing_functions: words("nextval setval"),
         setting_functions: words("last_insert_id"),
         safe_functions: words(SAFE_FUNCTIONS),
-overwrites_count_twice: true, row_id_names: words("_rowid"),
+        overwrites_count_twice: true,
+        row_id_names: words("_rowid"),
         fence: "LIMIT 18446744073709551615".into(),
         mask_last4: Some("CASE WHEN CHAR_LENGTH({}) > 4 THEN CONCAT('***', RIGHT({}, 4)) ELSE '***' END".into()),
         mask_email: Some(

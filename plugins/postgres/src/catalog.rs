@@ -122,18 +122,22 @@ impl Found {
     }
 }
 
+pub fn kind(code: &str) -> TableKind {
+    match code {
+        "r" => TableKind::Table,
+        "p" => TableKind::Partitioned,
+        "v" => TableKind::View,
+        "m" => TableKind::MaterializedView,
+        "S" => TableKind::Sequence,
+        "t" => TableKind::System,
+        _ => TableKind::Foreign,
+    }
+}
+
 fn table(row: &Row) -> Table {
     Table {
         name: Name::new(row.str(1), row.str(2)),
-        kind: match row.str(3) {
-            "r" => TableKind::Table,
-            "p" => TableKind::Partitioned,
-            "v" => TableKind::View,
-            "m" => TableKind::MaterializedView,
-            "S" => TableKind::Sequence,
-            "t" => TableKind::System,
-            _ => TableKind::Foreign,
-        },
+        kind: kind(row.str(3)),
         no_rollback: row.str(3) == "f",
         comment: row.optional(4),
         row_policies: list(row.str(9)),

@@ -102,7 +102,7 @@ impl Session {
             session.link.settings.extend(row.flag(1).then_some("bytea_output = hex"));
             session.link.own_timeout_ms = row.count(2).filter(|&limit| limit > 0);
             session.link.limits_idling = row.flag(3);
-            session.link.wire.conforming = row.flag(6);
+
             let seen = row
                 .str(4)
                 .parse()
@@ -110,7 +110,7 @@ impl Session {
                 .zip(row.str(5).parse().ok())
                 .map(|(ip, port)| SocketAddr::new(ip, port));
             session.link.is_direct = seen.is_some() && seen == own_address;
-            session.link.wire.conforming &= session.link.is_direct;
+            session.link.wire.conforming = session.link.is_direct && row.flag(6);
         }
         Ok(session)
     }

@@ -1,8 +1,11 @@
 //! Reads which tables share their rows, as partitions or by inheritance, and what divides those rows.
 
-use sqldock_plugin_api::{Detail, Name, Relative, Result, Row, Rows, Table, TableKind};
+use sqldock_plugin_api::{Detail, Name, Relative, Result, Row, Rows, Table};
 
-use crate::{catalog::list, connection::Session};
+use crate::{
+    catalog::{kind, list},
+    connection::Session,
+};
 
 /// A row for each relative of each table with one of these OIDs, and one for the table itself.
 pub fn read(db: &mut Session, oids: &[&str], detail: Detail) -> Result<Rows> {
@@ -22,11 +25,7 @@ pub fn add(table: &mut Table, row: &Row) {
     side.push(Relative {
         name: Name::new(row.str(2), row.str(3)),
         partition: row.flag(4),
-        kind: match row.str(6) {
-            "r" => TableKind::Table,
-            "p" => TableKind::Partitioned,
-            _ => TableKind::Foreign,
-        },
+        kind: kind(row.str(6)),
         partition_columns,
         generated: generated
             .as_chunks()

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, mem::take};
 
-use sqldock_plugin_api::{Name, Table};
+use sqldock_plugin_api::{Column, Name, Routine, Table};
 
 use super::{Guard, Result};
 use crate::{Denial, Rule, access::calls, names::loose, sql::Tokens};
@@ -84,42 +84,35 @@ impl Guard<'_> {
     /// Refuses a write for which a stored function would fill a column from guarded data. With `given`, every
     /// column but those of these loose names may take its default.
     pub(super) fn check_fillers(&mut self, table: &Table, given: Option<&[String]>) -> Result<()> {
+        let takes_default =
+            |column: &Column| given.is_some_and(|given| !given.contains(&loose(&column.name)));
+        let mut names: Vec<String> = Vec::new();
         for column in &table.columns {
-            let sql = column.generated.as_ref().or(column
-                .default
-                .as_ref()
-                .filter(|_| given.is_some_and(|given| !given.contains(&loose(&column.name)))));
-            let Some(tokens) = sql.and_then(|sql| Tokens::new(sql, &self.policy.dialect).ok()) else {
-                continue;
-            };
-            let names: Vec<String> = calls(&tokens).map(|at| tokens.name(at).into()).collect();
-            self.learn_routines(names.clone())?;
-            for routines in names.iter().filter_map(|name| self.memory.routines.get(name)) {
-                for routine in routines
-                    .iter()
-                    .filter(|routine| !routine.pure && !self.policy.rules.trusts(&routine.name))
-                {
-                    match routine
-                        .body
-                        .as_ref()
-                        .map_or(Ok(()), |body| self.check_own_sql(body, &routine.search_path))
-                    {
-                        Err(Denial::Refused(inner)) => {
-                            let message = format!(
-                                "the function `{}` fills a column of `{}`, and reads guarded data or cannot be judged",
-                                routine.name.name, table.name.name
-                            );
-                            return Err(inner
-                                .rule
-                                .refuse(message, "the operator can list it under `trusted`")
-                                .into());
-                        }
-                        judged => judged?,
-                    }
-                }
+            let sql = column.generated.as_ref().or(column.default.as_ref().filter(|_| takes_default(column)));
+            if let Some(tokens) = sql.and_then(|sql| Tokens::new(sql, &self.policy.dialect).ok()) {
+                names.extend(calls(&tokens).map(|at| tokens.name(at).into()));
             }
         }
+        self.learn_routines(names.clone())?;
+        for routines in names.iter().filter_map(|name| self.memory.routines.get(name)) {
+            routines.iter().try_for_each(|routine| self.check_filler(table, routine))?;
+        }
         Ok(())
+    }
+
+    fn check_filler(&mut self, table: &Table, routine: &Routine) -> Result<()> {
+        let is_vouched_for = routine.pure || self.policy.rules.trusts(&routine.name);
+        let Some(body) = routine.body.as_ref().filter(|_| !is_vouched_for) else { return Ok(()) };
+        match self.check_own_sql(body, &routine.search_path) {
+            Err(Denial::Refused(inner)) => {
+                let message = format!(
+                    "the function `{}` fills a column of `{}`, and reads guarded data or cannot be judged",
+                    routine.name.name, table.name.name
+                );
+                Err(inner.rule.refuse(message, "the operator can list it under `trusted`").into())
+            }
+            judged => judged,
+        }
     }
 }
 

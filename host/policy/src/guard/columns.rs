@@ -11,9 +11,16 @@ use super::{
 };
 use crate::{Mask, names::loose, sql::Tokens};
 
+/// The loose names of a table's hidden and masked columns.
+pub(super) fn guarded_names(table: &Table, treatments: &[Treatment]) -> Vec<String> {
+    let guarded =
+        table.columns.iter().zip(treatments).filter(|(_, treatment)| **treatment != Treatment::Shown);
+    guarded.map(|(column, _)| loose(&column.name)).collect()
+}
+
 impl Guard<'_> {
     /// A rule on a table's column also holds in the tables that share its rows.
-    pub(super) fn by_name(&self, table: &Table, column: &Column) -> Treatment {
+    fn by_name(&self, table: &Table, column: &Column) -> Treatment {
         let rules = &self.policy.rules;
         let names = || {
             table
@@ -35,6 +42,11 @@ impl Guard<'_> {
         })
     }
 
+    /// The same for a column that is known only by its name, such as a child's own.
+    pub(super) fn by_bare_name(&self, table: &Table, name: &str) -> Treatment {
+        self.by_name(table, &Column { name: name.into(), ..Column::default() })
+    }
+
     pub(super) fn treatments(&mut self, table: &Table) -> Result<Vec<Treatment>> {
         let mut treatments: Vec<_> = table.columns.iter().map(|column| self.by_name(table, column)).collect();
         for (column, treatment) in table.columns.iter().zip(&mut treatments) {
@@ -54,17 +66,11 @@ impl Guard<'_> {
                 .chains()
                 .filter(|chain| !tokens.is(chain.end(), "("))
                 .map(|chain| tokens.name(chain.last));
-            names.any(|name| {
-                self.by_name(table, &Column { name: name.into(), ..Column::default() }) != Treatment::Shown
-            })
+            names.any(|name| self.by_bare_name(table, &name) != Treatment::Shown)
         };
         // What is generated from a guarded column is hidden, and so on from that.
         loop {
-            let each = || table.columns.iter().zip(&treatments);
-            let guarded: Vec<_> = each()
-                .filter(|(_, treatment)| **treatment != Treatment::Shown)
-                .map(|(column, _)| loose(&column.name))
-                .collect();
+            let guarded = guarded_names(table, &treatments);
             // Where a default can name other columns, the catalog puts them in backticks.
             let copies = |sql: &String| sql.split('`').skip(1).any(|name| guarded.contains(&loose(name)));
             let derived = |(column, treatment): (&Column, &Treatment)| {
@@ -76,7 +82,7 @@ impl Guard<'_> {
                         || column.default.as_ref().is_some_and(copies)
                         || below.iter().any(|(name, sql)| *name == column.name && reads_guarded(sql)))
             };
-            match each().position(derived) {
+            match table.columns.iter().zip(&treatments).position(derived) {
                 Some(index) => treatments[index] = Treatment::Hidden,
                 None => return Ok(treatments),
             }

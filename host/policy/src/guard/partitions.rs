@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use sqldock_plugin_api::{Column, Constraint, Name, Table, TableKind};
+use sqldock_plugin_api::{Constraint, Name, Table, TableKind};
 
 use super::{
     Guard, Reached, Result,
@@ -20,11 +20,7 @@ impl Guard<'_> {
     fn rule_on(&self, table: &Table, treatments: &[Treatment], key: &[String]) -> Option<Rule> {
         key.iter().find_map(|name| {
             let at = table.columns.iter().position(|column| loose(&column.name) == loose(name));
-            at.map_or_else(
-                || self.by_name(table, &Column { name: name.clone(), ..Column::default() }),
-                |at| treatments[at],
-            )
-            .rule()
+            at.map_or_else(|| self.by_bare_name(table, name), |at| treatments[at]).rule()
         })
     }
 

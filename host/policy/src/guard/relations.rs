@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sqldock_plugin_api::{Column, Detail, Name, Relative, SystemRelation, Table, TableKind, TableQuery};
 
-use super::{Guard, Result, beneath::Beneath, scope::Columns, walk::Walked};
+use super::{Guard, Result, beneath::Beneath, columns::guarded_names, scope::Columns, walk::Walked};
 use crate::{Denial, Mask, Policy, Refusal, Rule, names::loose, sql::Tokens};
 
 const MAX_VIEW_DEPTH: usize = 32;
@@ -86,7 +86,7 @@ impl Verdict {
 
     /// Whether SQL from the catalog names one of its guarded columns, or cannot be read.
     pub fn is_named_in(&self, sql: &str, guard: &Guard<'_>) -> bool {
-        let names: Vec<_> = self.guarded().map(|(column, _)| loose(&column.name)).collect();
+        let names = guarded_names(&self.table, &self.treatments);
         !names.is_empty() && mentions(guard, sql, &names)
     }
 }
@@ -192,7 +192,7 @@ impl Guard<'_> {
         Ok(verdict)
     }
 
-    /// A foreign key may carry a write into a part that cannot be named.
+    /// Also refuses a closed partition, which a foreign key may reach though no statement may name it.
     pub(super) fn judge_for_reading(&mut self, table: &Arc<Table>) -> Result<Verdict> {
         let verdict = self.judge_relation(table)?;
         self.check_part(table).map(|()| verdict)

@@ -5,6 +5,7 @@ use sqldock_plugin_api::{Name, Table, TableKind, Trigger};
 use super::{
     Guard, Result,
     cascade::{Effect, Route, Search},
+    columns::guarded_names,
     partitions::place_name,
 };
 use crate::{Change, Denial, Rule, access::calls, names::loose, sql::Tokens};
@@ -47,17 +48,14 @@ impl Guard<'_> {
 
     fn check_trigger(&mut self, table: &Table, trigger: &Trigger, search: &Search) -> Result<()> {
         let verdict = self.judge_for_reading(&table.clone().into())?;
-        let hides_row_id = verdict.guarded().any(|(column, _)| column.primary_key);
+        let mut guarded = guarded_names(table, &verdict.treatments);
+        if verdict.guarded().any(|(column, _)| column.primary_key) {
+            guarded.extend(self.policy.dialect.row_id_names.iter().cloned());
+        }
         // One part's trigger may stand for its siblings', and the whole has the rules of them all.
-        let mut guarded: Vec<_> = verdict.guarded().map(|(column, _)| loose(&column.name)).collect();
-        guarded.extend(self.policy.dialect.row_id_names.iter().filter(|_| hides_row_id).cloned());
         for whole in table.ancestors.iter().filter(|_| self.policy.dialect.only_tables) {
             if let Some(whole) = self.lookup(&whole.name)? {
-                let each = whole.columns.iter().zip(self.treatments(&whole)?);
-                guarded.extend(
-                    each.filter(|(_, treatment)| treatment.rule().is_some())
-                        .map(|(column, _)| loose(&column.name)),
-                );
+                guarded.extend(guarded_names(&whole, &self.treatments(&whole)?));
             }
         }
         for (_, body) in &search.bodies {
